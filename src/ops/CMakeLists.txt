@@ -1,0 +1,7 @@
+sloop_library(ops SOURCES memory.cc LINK sloop_weights)
+
+# The plain references, which only tests link.
+if(SLOOP_TESTS)
+  file(GLOB references CONFIGURE_DEPENDS reference/*.cc)
+  sloop_library(reference SOURCES ${references} LINK sloop_ops)
+endif()

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstdint>
+
+#include "base/tensor.h"
+#include "ops/batch.h"
+#include "ops/linear.h"
+
+namespace sloop {
+
+enum class KvFormat : uint8_t {
+  bf16,
+  int8,  // Symmetric 8-bit codes with scales kept per token and head, or finer.
+};
+
+inline constexpr int kMaxHeadSize = 256;
+
+struct AttentionGeometry {
+  int query_heads = 0;
+  int kv_heads = 0;    // Query head h uses KV head h / (query_heads / kv_heads).
+  int head_size = 0;   // Even, and at most kMaxHeadSize.
+  bool gated = false;  // Each query head is followed by head_size gate values.
+  int window = 0;      // A row sees only keys less than this far from it. 0: no limit.
+
+  [[nodiscard]] SLOOP_HOST_DEVICE int query_width() const {
+    return query_heads * head_size * (gated ? 2 : 1);
+  }
+  [[nodiscard]] SLOOP_HOST_DEVICE int kv_width() const { return kv_heads * head_size; }
+  [[nodiscard]] SLOOP_HOST_DEVICE int input_width() const { return query_width() + 2 * kv_width(); }
+  [[nodiscard]] SLOOP_HOST_DEVICE int output_width() const { return query_heads * head_size; }
+};
+
+// Rotary positions. Dimension i < pairs turns with dimension i + pairs, by the FP32 angle
+// frequencies[i] * positions[axes[i]]. Later dimensions pass unchanged.
+struct Rope {
+  int pairs = 0;
+  const float* frequencies = nullptr;  // [pairs] in back-end memory; radians per position.
+  const int32_t* axes = nullptr;       // [pairs] in back-end memory; each 0, 1 or 2.
+  float amplitude = 1;                 // Multiplies the sine and the cosine.
+};
+
+// One layer's pages. Page p is the Backend::kv_page_bytes() bytes at p times that size; the layout
+// inside belongs to the back end. A page may hold any bits until its tokens are written.
+struct KvCache {
+  void* pages = nullptr;
+  int page_count = 0;
+  KvFormat format = KvFormat::bf16;
+};
+
+// For each row: normalise each query and key head, rotate them, append the key and value to the
+// cache, then output softmax(scale * q . K) V over the keys that the mask and window allow, times
+// sigmoid(gate). Keys and values are read as stored, the batch's own included.
+struct Attention {
+  Batch batch;
+  AttentionGeometry geometry;
+  Tensor input;     // [rows, input_width()]: queries with their gates, then keys, then values.
+  Norm query_norm;  // Weights are [head_size].
+  Norm key_norm;
+  Rope rope;
+  float scale = 0;
+  KvCache cache;
+  Tensor output;  // [rows, output_width()]
+};
+
+}  // namespace sloop

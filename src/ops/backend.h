@@ -1,0 +1,87 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "ops/attention.h"
+#include "ops/delta_rule.h"
+#include "ops/linear.h"
+#include "ops/sample.h"
+#include "weights/matrix_source.h"
+
+namespace sloop {
+
+// Memory of one back end, aligned to 256 bytes. It must not outlive the back end.
+using Buffer = std::unique_ptr<std::byte, std::function<void(std::byte*)>>;
+
+// Runs a recorded series of ops again, on whatever their buffers now hold.
+using Recording = std::function<void()>;
+
+struct DeviceInfo {
+  std::string kind;  // "cpu" or "cuda"
+  std::string name;
+  std::string detail;  // Threads and instruction set, or architecture and multiprocessors.
+  size_t total_bytes = 0;
+  size_t free_bytes = 0;
+};
+
+// All that a back end must know of a model and its batches to size its scratch memory.
+struct Workload {
+  BatchLimits limits;
+  int widest_input = 0;  // The most columns of any matrix.
+  int vocabulary = 0;
+  std::vector<AttentionGeometry> attention;
+  std::vector<DeltaGeometry> delta;
+};
+
+// A device: its memory, and a kernel for each op. Calls come from one thread at a time, take
+// effect in order, and may return before they are done. No op allocates.
+class Backend {
+ public:
+  Backend() = default;
+  Backend(const Backend&) = delete;
+  Backend& operator=(const Backend&) = delete;
+  virtual ~Backend() = default;
+
+  [[nodiscard]] virtual DeviceInfo info() const = 0;
+  // Streams through a large buffer and returns bytes per second.
+  virtual double measure_read_rate() = 0;
+
+  // Memory. A new buffer holds zeros.
+  virtual Buffer allocate(size_t bytes) = 0;
+  // `source` may be reused as soon as this returns.
+  virtual void upload(void* destination, std::span<const std::byte> source) = 0;
+  // Waits for all earlier work.
+  virtual void download(std::span<std::byte> destination, const void* source) = 0;
+  virtual void synchronize() = 0;
+  // Quantises and packs. The source's memory may go once this returns.
+  virtual std::unique_ptr<Matrix> load_matrix(const MatrixSource& source) = 0;
+
+  // Sizes, known before anything is allocated.
+  [[nodiscard]] virtual ScalarType activation_type() const = 0;
+  [[nodiscard]] virtual size_t matrix_bytes(const MatrixSource& source) const = 0;
+  [[nodiscard]] virtual size_t kv_page_bytes(const AttentionGeometry& geometry,
+                                             KvFormat format) const = 0;
+  [[nodiscard]] virtual size_t delta_state_bytes(const DeltaGeometry& geometry) const = 0;
+  [[nodiscard]] virtual size_t scratch_bytes(const Workload& workload) const = 0;
+  // Call before the first op. Growing the scratch memory voids earlier recordings.
+  virtual void reserve_scratch(const Workload& workload) = 0;
+
+  // The ops. Each contract stands with its argument.
+  virtual void embed(const Embed& op) = 0;
+  virtual void linear(const Linear& op) = 0;
+  virtual void attention(const Attention& op) = 0;
+  virtual void delta_rule(const DeltaRule& op) = 0;
+  virtual void select_outputs(const SelectOutputs& op) = 0;
+  virtual void sample(const Sample& op) = 0;
+
+  // Records the ops that `work` calls, without running them. `work` calls nothing else here, and
+  // what it refers to must outlive the recording.
+  virtual Recording record(std::function<void()> work) = 0;
+};
+
+}  // namespace sloop

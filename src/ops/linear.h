@@ -1,0 +1,81 @@
+#pragma once
+
+#include <cstddef>
+
+#include "base/tensor.h"
+#include "ops/batch.h"
+#include "weights/formats.h"
+
+namespace sloop {
+
+// A resident weight matrix, [rows, columns] = [outputs, inputs]. Its layout belongs to the back
+// end that loaded it.
+class Matrix {
+ public:
+  struct Description {
+    int rows = 0;  // Gate and up rows together, when gated.
+    int columns = 0;
+    WeightFormat format = WeightFormat::bf16;
+    bool gated = false;
+    size_t bytes = 0;
+  };
+
+  explicit Matrix(const Description& description) : description_(description) {}
+  Matrix(const Matrix&) = delete;
+  Matrix& operator=(const Matrix&) = delete;
+  virtual ~Matrix() = default;
+
+  [[nodiscard]] int rows() const { return description_.rows; }
+  [[nodiscard]] int columns() const { return description_.columns; }
+  [[nodiscard]] int outputs() const { return gated() ? rows() / 2 : rows(); }
+  [[nodiscard]] WeightFormat format() const { return description_.format; }
+  [[nodiscard]] bool gated() const { return description_.gated; }
+  [[nodiscard]] size_t bytes() const { return description_.bytes; }
+
+ private:
+  Description description_;
+};
+
+// RMS normalisation: x * weight / sqrt(mean(x^2) + epsilon). A family that scales by 1 + w adds
+// the one when it loads w.
+struct Norm {
+  const float* weight = nullptr;  // Back-end memory. Null: no normalisation.
+  float epsilon = 0;
+};
+
+enum class Epilogue : uint8_t {
+  store,      // output = y
+  add,        // output += y
+  silu_gate,  // output = silu(y of the gate rows) * (y of the up rows); needs a gated matrix
+};
+
+// y = weight * norm(input) + bias for each row, then the epilogue.
+//
+// Sums are in FP32. A back end may round norm(input) and the decoded weights to its activation
+// type, and may round the input of a quantised matrix to 8 bits in groups.
+struct Linear {
+  RowRole role = RowRole::prompt;
+  Tensor input;  // [rows, weight->columns()], activations.
+  Norm norm;
+  const Matrix* weight = nullptr;
+  const float* bias = nullptr;  // [weight->rows()] in back-end memory, or null. Null when gated.
+  Epilogue epilogue = Epilogue::store;
+  // [rows, weight->outputs()], apart from the input. Activations, or F32 with Epilogue::store.
+  Tensor output;
+};
+
+// output[r] = the table's row for batch.rows[r].token.
+struct Embed {
+  Batch batch;
+  const Matrix* table = nullptr;
+  Tensor output;  // [batch.shape.rows, table->columns()], activations.
+};
+
+// output[i] = input[batch.output_rows[i]].
+struct SelectOutputs {
+  Batch batch;
+  Tensor input;
+  Tensor output;  // [batch.shape.outputs, input.columns], activations.
+};
+
+}  // namespace sloop

@@ -1,0 +1,88 @@
+#include "ops/reference/linear.h"
+
+#include <array>
+#include <cmath>
+#include <numeric>
+
+namespace sloop::reference {
+namespace {
+
+template <typename Code, typename Quantize, typename Decode>
+void round_to_groups(std::span<float> values, Quantize quantize, Decode decode) {
+  for (size_t first = 0; first < values.size(); first += kGroupSize) {
+    std::array<Code, kGroupSize> codes{};
+    const uint16_t header = quantize(&values[first], codes.data());
+    for (size_t index = 0; index < kGroupSize; ++index) {
+      values[first + index] = decode(header, codes[index]);
+    }
+  }
+}
+
+double dot(std::span<const float> weights, const double* input) {
+  return std::inner_product(weights.begin(), weights.end(), input, 0.0);
+}
+
+}  // namespace
+
+std::vector<float> resident_row(const MatrixSource& source, int row) {
+  std::vector<float> values(round_up(source.columns, kGroupSize));
+  source.read_row(row, values);
+  switch (source.format) {
+    case WeightFormat::q4:
+      round_to_groups<uint8_t>(values, q4::quantize, q4::decode);
+      break;
+    case WeightFormat::q8:
+      round_to_groups<int8_t>(values, q8::quantize, q8::decode);
+      break;
+    case WeightFormat::bf16:
+      for (float& value : values) {
+        value = bf16_to_float(float_to_bf16(value));
+      }
+      break;
+  }
+  values.resize(source.columns);
+  return values;
+}
+
+void normalize(const Norm& norm, std::span<double> values) {
+  if (norm.weight == nullptr) {
+    return;
+  }
+  const double squares = std::inner_product(values.begin(), values.end(), values.begin(), 0.0);
+  const double root = std::sqrt(squares / static_cast<double>(values.size()) + norm.epsilon);
+  for (size_t index = 0; index < values.size(); ++index) {
+    values[index] *= norm.weight[index] / root;
+  }
+}
+
+std::vector<float> linear(const LinearInputs& op, std::span<const int> outputs) {
+  const MatrixSource& weight = *op.weight;
+  const size_t columns = weight.columns;
+  const size_t rows = op.input.size() / columns;
+  const int width = weight.gated ? weight.rows() / 2 : weight.rows();
+
+  std::vector<double> input(op.input.begin(), op.input.end());
+  for (size_t row = 0; row < rows; ++row) {
+    normalize(op.norm, std::span(input).subspan(row * columns, columns));
+  }
+
+  std::vector<float> result(rows * outputs.size());
+  for (size_t index = 0; index < outputs.size(); ++index) {
+    const int output = outputs[index];
+    const std::vector<float> weights = resident_row(weight, output);
+    const std::vector<float> up_weights =
+        weight.gated ? resident_row(weight, width + output) : std::vector<float>();
+    for (size_t row = 0; row < rows; ++row) {
+      double value = dot(weights, &input[row * columns]) + (op.bias.empty() ? 0 : op.bias[output]);
+      if (op.epilogue == Epilogue::add) {
+        value += op.residual[row * width + output];
+      } else if (op.epilogue == Epilogue::silu_gate) {
+        value = value / (1 + std::exp(-value)) * dot(up_weights, &input[row * columns]);
+      }
+      result[row * outputs.size() + index] = static_cast<float>(value);
+    }
+  }
+  return result;
+}
+
+}  // namespace sloop::reference
