@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "text/tokenizer/stream_decoder.h"
+#include "text/tokenizer/tokenizer.h"
+
+namespace sloop {
+
+inline constexpr std::string_view kOpenReasoning = "<think>";
+inline constexpr std::string_view kCloseReasoning = "</think>";
+
+// New output, in valid UTF-8. Where both are set, the reasoning came first.
+struct OutputDelta {
+  std::string reasoning;
+  std::string answer;
+};
+
+// Splits a reply into reasoning and answer as its tokens come. The tags, the white space around
+// them and special tokens belong to neither. Only a tag at the very start opens reasoning.
+class OutputParser {
+ public:
+  // `inside_reasoning` is the prompt's.
+  OutputParser(const Tokenizer& tokenizer, bool inside_reasoning);
+
+  OutputDelta push(int32_t token);
+  // Gives what was held back.
+  OutputDelta finish();
+
+ private:
+  enum class State { kStart, kReasoningStart, kReasoning, kAnswerStart, kAnswer };
+
+  void advance(OutputDelta& delta);
+  void read_start();
+  void read_reasoning(OutputDelta& delta);
+  void flush(OutputDelta& delta);
+
+  const Tokenizer* tokenizer_;
+  StreamDecoder decoder_;
+  // Where a tag is one token, its letters spelled out in other tokens are only text.
+  std::optional<int32_t> open_token_;
+  std::optional<int32_t> close_token_;
+  State state_;
+  std::string spaces_;   // Held back, since a tag may follow.
+  std::string pending_;  // After spaces_: text not yet placed, which may be the start of a tag.
+};
+
+}  // namespace sloop
