@@ -1,2 +1,5 @@
 find_package(fmt REQUIRED)
-sloop_library(base SOURCES tensor.cc LINK fmt::fmt Threads::Threads)
+find_package(nlohmann_json REQUIRED)
+sloop_library(base
+  SOURCES json_file.cc mapped_file.cc tensor.cc
+  LINK fmt::fmt nlohmann_json::nlohmann_json Threads::Threads)

@@ -1,0 +1,73 @@
+#include "base/json_file.h"
+
+#include <array>
+#include <cerrno>
+#include <fstream>
+#include <nlohmann/json.hpp>
+#include <system_error>
+
+#include "base/error.h"
+#include "base/mapped_file.h"
+
+namespace sloop {
+
+std::string read_text_file(const std::filesystem::path& path, size_t max_bytes) {
+  std::ifstream file(path, std::ios::binary);
+  std::string text;
+  std::array<char, 1 << 16> block{};
+  while (file.read(block.data(), block.size()).gcount() > 0) {
+    text.append(block.data(), file.gcount());
+    if (text.size() > max_bytes) {
+      fail("{} is larger than the limit of {} bytes", path.string(), max_bytes);
+    }
+  }
+  if (!file.eof()) {
+    fail("cannot read {}: {}", path.string(), std::generic_category().message(errno));
+  }
+
+  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+  if (text.starts_with(kByteOrderMark)) {
+    text.erase(0, kByteOrderMark.size());
+  }
+  refuse_lfs_pointer(text, path);
+  return text;
+}
+
+// A pass of its own, because the parser's depth callback takes quadratic time on long objects.
+void check_json_depth(std::string_view text, std::string_view origin) {
+  int depth = 0;
+  bool in_string = false;
+  for (size_t index = 0; index < text.size(); ++index) {
+    const char character = text[index];
+    if (character == '"') {
+      in_string = !in_string;
+    } else if (in_string) {
+      index += character == '\\' ? 1 : 0;
+    } else if (character == '[' || character == '{') {
+      ++depth;
+    } else if (character == ']' || character == '}') {
+      --depth;
+    }
+    if (depth > kMaxJsonDepth) {
+      fail("{} nests deeper than the limit of {} levels", origin, kMaxJsonDepth);
+    }
+  }
+}
+
+nlohmann::json parse_json(std::string_view text, std::string_view origin) {
+  check_json_depth(text, origin);
+  try {
+    return nlohmann::json::parse(text);
+  } catch (const nlohmann::json::exception& error) {
+    // The library's message opens with its error code and ends by quoting input of any length.
+    std::string_view reason = error.what();
+    reason.remove_prefix(reason.find(' ') + 1);
+    fail("{} is not valid JSON: {:.200}", origin, reason.substr(0, reason.find("; last read")));
+  }
+}
+
+nlohmann::json read_json_file(const std::filesystem::path& path, size_t max_bytes) {
+  return parse_json(read_text_file(path, max_bytes), path.string());
+}
+
+}  // namespace sloop

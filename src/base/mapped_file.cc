@@ -1,0 +1,53 @@
+#include "base/mapped_file.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <system_error>
+
+#include "base/error.h"
+
+namespace sloop {
+
+MappedFile::MappedFile(const std::filesystem::path& path) {
+  std::error_code error;
+  const size_t size = std::filesystem::file_size(path, error);
+  if (error) {
+    fail("cannot read {}: {}", path.string(), error.message());
+  }
+  if (size == 0) {
+    return;
+  }
+
+  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) {
+    fail("cannot read {}: {}", path.string(), std::generic_category().message(errno));
+  }
+  void* data = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+  error.assign(errno, std::generic_category());
+  close(descriptor);
+  if (data == MAP_FAILED) {
+    fail("cannot map {}: {}", path.string(), error.message());
+  }
+  data_ = {static_cast<std::byte*>(data), Unmap{size}};
+  refuse_lfs_pointer(text(), path);
+}
+
+void MappedFile::drop_pages() const {
+  madvise(data_.get(), size(), MADV_DONTNEED);
+}
+
+void MappedFile::Unmap::operator()(std::byte* data) const {
+  munmap(data, size);
+}
+
+void refuse_lfs_pointer(std::string_view contents, const std::filesystem::path& path) {
+  if (contents.starts_with("version https://git-lfs")) {
+    fail("{} is a Git LFS pointer, not the file itself; run `git lfs pull` in its folder",
+         path.string());
+  }
+}
+
+}  // namespace sloop
