@@ -1,0 +1,176 @@
+#include "backends/cuda/backend.h"
+
+#include <algorithm>
+
+#include "backends/cuda/context.h"
+#include "backends/cuda/probe.h"
+#include "base/error.h"
+
+namespace sloop::cuda {
+namespace {
+
+cudaDeviceProp device_properties() {
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, 0), "reading the card's properties");
+  return properties;
+}
+
+template <typename Handle>
+using Owned = std::shared_ptr<std::remove_pointer_t<Handle>>;
+
+class CudaBackend final : public Backend {
+ public:
+  explicit CudaBackend(bool hopper) : properties_(device_properties()) {
+    check(cudaStreamCreateWithFlags(&context_.stream, cudaStreamNonBlocking), "starting");
+    stream_ = Owned<cudaStream_t>(context_.stream, cudaStreamDestroy);
+    counters_ = allocate(kCounterCount * sizeof(uint32_t));
+    context_.counters = reinterpret_cast<uint32_t*>(counters_.get());
+    context_.multiprocessors = properties_.multiProcessorCount;
+    context_.shared_bytes_per_block = static_cast<int>(properties_.sharedMemPerBlockOptin);
+    context_.shared_bytes_per_multiprocessor =
+        static_cast<int>(properties_.sharedMemPerMultiprocessor);
+    context_.hopper = hopper;
+    context_.dependent_launch = properties_.major >= 9;
+  }
+
+  [[nodiscard]] DeviceInfo info() const override {
+    DeviceInfo info = {
+        .kind = "cuda",
+        .name = properties_.name,
+        .detail = fmt::format("sm_{}{}, {} multiprocessors, {} kernels", properties_.major,
+                              properties_.minor, context_.multiprocessors,
+                              context_.hopper ? "hopper" : "portable")};
+    check(cudaMemGetInfo(&info.free_bytes, &info.total_bytes), "asking for free memory");
+    return info;
+  }
+
+  double measure_read_rate() override { return cuda::measure_read_rate(context_); }
+
+  Buffer allocate(size_t bytes) override { return cuda::allocate(bytes, context_.stream); }
+
+  void upload(void* destination, std::span<const std::byte> source) override {
+    // The driver stages pageable memory before it returns.
+    check(cudaMemcpyAsync(destination, source.data(), source.size(), cudaMemcpyHostToDevice,
+                          context_.stream),
+          "copying to the card");
+  }
+
+  void download(std::span<std::byte> destination, const void* source) override {
+    check(cudaMemcpyAsync(destination.data(), source, destination.size(), cudaMemcpyDeviceToHost,
+                          context_.stream),
+          "copying from the card");
+    synchronize();
+  }
+
+  void synchronize() override { check(cudaStreamSynchronize(context_.stream), "running kernels"); }
+
+  std::unique_ptr<Matrix> load_matrix(const MatrixSource&) override { fail("no linear yet"); }
+
+  [[nodiscard]] ScalarType activation_type() const override { return ScalarType::bf16; }
+
+  [[nodiscard]] size_t matrix_bytes(const MatrixSource&) const override { return 0; }
+
+  [[nodiscard]] size_t kv_page_bytes(const AttentionGeometry&, KvFormat) const override {
+    fail("no attention yet");
+  }
+
+  [[nodiscard]] size_t delta_state_bytes(const DeltaGeometry&) const override {
+    fail("no delta rule yet");
+  }
+
+  [[nodiscard]] size_t scratch_bytes(const Workload& workload) const override {
+    size_t bytes = 0;  // linear
+
+    // sample
+
+    // attention
+
+    // delta rule
+
+    return bytes;
+  }
+
+  void reserve_scratch(const Workload& workload) override {
+    const size_t bytes = scratch_bytes(workload);
+    if (bytes > context_.scratch_bytes) {
+      context_.scratch_bytes = 0;
+      context_.scratch.reset();
+      context_.scratch = allocate(bytes);
+      context_.scratch_bytes = bytes;
+    }
+  }
+
+  void embed(const Embed&) override { fail("no linear yet"); }
+  void linear(const Linear&) override { fail("no linear yet"); }
+  void select_outputs(const SelectOutputs&) override { fail("no linear yet"); }
+
+  void attention(const Attention&) override { fail("no attention yet"); }
+
+  void delta_rule(const DeltaRule&) override { fail("no delta rule yet"); }
+
+  void sample(const Sample&) override { fail("no sampler yet"); }
+
+  Recording record(std::function<void()> work) override {
+    cudaStream_t stream = context_.stream;
+    const Owned<cudaGraph_t> graph = capture(work);
+    cudaGraphExec_t handle = nullptr;
+    check(cudaGraphInstantiate(&handle, graph.get()), "preparing a graph");
+    return [executable = Owned<cudaGraphExec_t>(handle, cudaGraphExecDestroy), stream] {
+      check(cudaGraphLaunch(executable.get(), stream), "launching a graph");
+    };
+  }
+
+ private:
+  Owned<cudaGraph_t> capture(const std::function<void()>& work) const {
+    // Relaxed, because a kernel's first launch also loads and configures it.
+    check(cudaStreamBeginCapture(context_.stream, cudaStreamCaptureModeRelaxed),
+          "recording a graph");
+    cudaGraph_t graph = nullptr;
+    try {
+      work();
+    } catch (...) {
+      if (cudaStreamEndCapture(context_.stream, &graph) == cudaSuccess) {
+        cudaGraphDestroy(graph);
+      }
+      throw;
+    }
+    check(cudaStreamEndCapture(context_.stream, &graph), "recording a graph");
+    return {graph, cudaGraphDestroy};
+  }
+
+  cudaDeviceProp properties_;
+  Owned<cudaStream_t> stream_;
+  Buffer counters_;
+  Context context_;
+};
+
+}  // namespace
+
+std::vector<std::string> kernel_sets() {
+  int driver_version = 0;
+  if (cudaDriverGetVersion(&driver_version) != cudaSuccess || driver_version == 0) {
+    fail("no NVIDIA driver is installed");
+  }
+  int count = 0;
+  check(cudaGetDeviceCount(&count), "looking for a card");
+  const cudaDeviceProp properties = device_properties();
+  check(cudaSetDevice(0), "opening the card");
+  const int architecture = properties.major * 10 + properties.minor;
+  if (architecture < 80) {
+    fail("the {} is sm_{}, and Sloop needs sm_80 or later", properties.name, architecture);
+  }
+  if (!has_kernel_image()) {
+    fail("this build has no code for the {}; configure it with -DSLOOP_CUDA_ARCHITECTURES={}",
+         properties.name, architecture);
+  }
+  if (architecture == 90) {
+    return {"hopper", "portable"};
+  }
+  return {"portable"};
+}
+
+std::unique_ptr<Backend> make_backend(const std::string& kernels) {
+  return std::make_unique<CudaBackend>(kernels == "hopper");
+}
+
+}  // namespace sloop::cuda

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "backends/cuda/context.h"
+
+namespace sloop::cuda {
+
+// Whether this build holds code for the current card.
+bool has_kernel_image();
+
+// Bytes per second of a kernel that only reads.
+double measure_read_rate(const Context& context);
+
+}  // namespace sloop::cuda

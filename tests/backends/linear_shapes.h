@@ -1,0 +1,56 @@
+#pragma once
+
+// The shapes that the linear op is tested and timed at.
+
+#include <array>
+#include <cmath>
+
+#include "ops/linear.h"
+#include "weights/matrix_source.h"
+
+namespace sloop::test {
+
+struct LinearShape {
+  const char* name = "";
+  int outputs = 0;
+  int columns = 0;
+  Epilogue epilogue = Epilogue::store;
+  bool normalized = false;
+  bool biased = false;
+  bool float_output = false;
+};
+
+// The projections of one 27B layer, in their order, and its head.
+inline constexpr std::array kLargeShapes = {
+    LinearShape{"27B delta input", 16480, 5120, Epilogue::store, true},
+    LinearShape{"27B mixer output", 5120, 6144, Epilogue::add},
+    LinearShape{"27B gate and up", 17408, 5120, Epilogue::silu_gate, true},
+    LinearShape{"27B down", 5120, 17408, Epilogue::add},
+    LinearShape{"27B attention input", 14336, 5120, Epilogue::store, true},
+    LinearShape{"27B head", 248320, 5120, Epilogue::store, true, false, true},
+};
+
+inline constexpr std::array kRaggedShapes = {
+    LinearShape{"one weight", 1, 1},
+    LinearShape{"under a tile", 31, 31, Epilogue::store, true, true},
+    LinearShape{"one tile", 32, 64, Epilogue::add},
+    LinearShape{"over a tile", 33, 65, Epilogue::add, false, true},
+    LinearShape{"odd gate", 77, 200, Epilogue::silu_gate, true},
+    LinearShape{"wide gate", 400, 576, Epilogue::silu_gate},
+    LinearShape{"odd head", 1003, 333, Epilogue::store, true, false, true},
+    LinearShape{"deep", 130, 4613, Epilogue::add, true, true},
+};
+
+// Random weights that keep the output about as large as the input.
+inline MatrixSource random_source(const LinearShape& shape, WeightFormat format, uint64_t seed) {
+  MatrixSource source = {
+      .columns = shape.columns, .format = format, .gated = shape.epilogue == Epilogue::silu_gate};
+  const float deviation = 1 / std::sqrt(static_cast<float>(shape.columns));
+  for (int part = 0; part < (source.gated ? 2 : 1); ++part) {
+    source.parts.push_back(
+        {.rows = shape.outputs, .seed = hash_counter(seed, part), .deviation = deviation});
+  }
+  return source;
+}
+
+}  // namespace sloop::test

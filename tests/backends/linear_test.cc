@@ -1,0 +1,234 @@
+#include "ops/reference/linear.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "tests/backends/backend_test.h"
+#include "tests/backends/linear_shapes.h"
+
+namespace sloop::test {
+namespace {
+
+constexpr std::array kFormats = {WeightFormat::q4, WeightFormat::q8, WeightFormat::bf16};
+constexpr std::array kRoles = {RowRole::generated, RowRole::prompt};
+
+// One matrix on a back end, with random inputs for up to `rows` rows.
+class Problem {
+ public:
+  Problem(Backend& backend, const LinearShape& shape, WeightFormat format, int rows)
+      : backend_(backend),
+        shape_(shape),
+        source_(random_source(shape, format, 1)),
+        matrix_(backend.load_matrix(source_)),
+        input_(random_values(static_cast<size_t>(rows) * shape.columns, 2, 3)),
+        residual_(random_values(
+            shape.epilogue == Epilogue::add ? static_cast<size_t>(rows) * shape.outputs : 0, 3)),
+        norm_(random_values(shape.normalized ? shape.columns : 0, 4, 0.3F, 1)),
+        bias_(random_values(shape.biased ? shape.outputs : 0, 5)) {
+    backend.reserve_scratch(
+        {.limits = {.prompt_rows = rows, .generated_rows = rows}, .widest_input = shape.columns});
+  }
+
+  // The op's output for `count` rows from `first`.
+  std::vector<float> run(RowRole role, int first, int count) {
+    const DeviceTensor input =
+        make_activations(backend_, shape_.columns, rows_of(input_, shape_.columns, first, count));
+    const DeviceTensor output =
+        shape_.epilogue == Epilogue::add
+            ? make_activations(backend_, shape_.outputs,
+                               rows_of(residual_, shape_.outputs, first, count))
+            : make_poisoned(backend_,
+                            shape_.float_output ? ScalarType::f32 : backend_.activation_type(),
+                            count, shape_.outputs);
+    const auto norm = upload_unless_empty(norm_);
+    const auto bias = upload_unless_empty(bias_);
+    backend_.linear({.role = role,
+                     .input = input.view(),
+                     .norm = {.weight = norm.data(), .epsilon = kEpsilon},
+                     .weight = matrix_.get(),
+                     .bias = bias.data(),
+                     .epilogue = shape_.epilogue,
+                     .output = output.view()});
+    return download_tensor(backend_, output.view());
+  }
+
+  // Holds the first rows of the output to the reference, in at most `sample` of its columns.
+  void expect_reference(std::span<const int> row_counts, int sample) {
+    const int count = std::min(sample, shape_.outputs);
+    std::vector<int> outputs(count);
+    for (int index = 0; index < count; ++index) {
+      outputs[index] =
+          static_cast<int>(int64_t{index} * (shape_.outputs - 1) / std::max(count - 1, 1));
+    }
+    const std::vector<float> expected = reference::linear(
+        {.input = input_,
+         .norm = {.weight = norm_.empty() ? nullptr : norm_.data(), .epsilon = kEpsilon},
+         .weight = &source_,
+         .bias = bias_,
+         .epilogue = shape_.epilogue,
+         .residual = residual_},
+        outputs);
+
+    for (const RowRole role : kRoles) {
+      for (const int rows : row_counts) {
+        SCOPED_TRACE(fmt::format("{}, {} bits, {} {} rows", shape_.name,
+                                 bits_per_weight(source_.format), rows,
+                                 role == RowRole::prompt ? "prompt" : "generated"));
+        const std::vector<float> whole = run(role, 0, rows);
+        EXPECT_TRUE(std::ranges::all_of(whole, [](float value) { return std::isfinite(value); }));
+        std::vector<float> actual;
+        for (int64_t row = 0; row < rows; ++row) {
+          for (const int output : outputs) {
+            actual.push_back(whole[row * shape_.outputs + output]);
+          }
+        }
+        const auto wanted = rows_of(expected, count, 0, rows);
+        EXPECT_LT(relative_error(actual, wanted), tolerance());
+        EXPECT_LT(worst_row_error(actual, wanted, count), 3 * tolerance());
+      }
+    }
+  }
+
+ private:
+  static constexpr float kEpsilon = 0.5F;  // Large, so that leaving it out shows.
+
+  static std::span<const float> rows_of(std::span<const float> values, size_t columns, int first,
+                                        int count) {
+    return values.subspan(first * columns, count * columns);
+  }
+
+  DeviceArray<float> upload_unless_empty(std::span<const float> values) {
+    return values.empty() ? DeviceArray<float>() : DeviceArray<float>(backend_, values);
+  }
+
+  // Rounding to BF16 is a relative error of about 0.0017, and happens to the input, the weights
+  // and the output. Rounding the input to 8 bits is about 0.0055. A gate multiplies two results.
+  [[nodiscard]] double tolerance() const {
+    const double factor = source_.gated ? 2 : 1;
+    if (backend_.activation_type() == ScalarType::bf16) {
+      return factor * 0.005;
+    }
+    return factor * (source_.format == WeightFormat::bf16 ? 1e-5 : 0.01);
+  }
+
+  Backend& backend_;
+  LinearShape shape_;
+  MatrixSource source_;
+  std::unique_ptr<Matrix> matrix_;
+  std::vector<float> input_;
+  std::vector<float> residual_;
+  std::vector<float> norm_;
+  std::vector<float> bias_;
+};
+
+class LinearTest : public BackendTest {
+ protected:
+  // Every row of the matrix, through the embedding op.
+  std::vector<float> read_back(const Matrix& table) {
+    HostBatch host(RowRole::prompt, {{.row_count = table.rows()}}, 1, table.rows());
+    for (int32_t token = 0; Row & row : host.rows) {
+      row.token = token++;
+    }
+    const DeviceBatch batch(backend(), host);
+    const DeviceTensor output =
+        make_poisoned(backend(), backend().activation_type(), table.rows(), table.columns());
+    backend().embed({.batch = batch.view(), .table = &table, .output = output.view()});
+    return download_tensor(backend(), output.view());
+  }
+};
+
+TEST_P(LinearTest, MatchesTheReferenceAtRaggedShapes) {
+  constexpr std::array kRowCounts = {1, 2, 4, 7, 8, 9, 16, 17, 33, 65, 130, 300};
+  for (const LinearShape& shape : kRaggedShapes) {
+    for (const WeightFormat format : kFormats) {
+      Problem(backend(), shape, format, kRowCounts.back()).expect_reference(kRowCounts, 1024);
+    }
+  }
+}
+
+TEST_P(LinearTest, MatchesTheReferenceAtThe27BShapes) {
+  if (GetParam().device == "cpu") {
+    GTEST_SKIP() << "matrices of this size take minutes on a CPU";
+  }
+  constexpr std::array kRowCounts = {1, 5, 16, 40, 520};
+  for (const LinearShape& shape : kLargeShapes) {
+    const auto row_counts = std::span(kRowCounts).first(shape.float_output ? 2 : kRowCounts.size());
+    for (const WeightFormat format : kFormats) {
+      Problem(backend(), shape, format, row_counts.back()).expect_reference(row_counts, 47);
+    }
+  }
+}
+
+TEST_P(LinearTest, ARowDoesNotDependOnItsBatch) {
+  constexpr int kRows = 270;
+  constexpr std::array<std::pair<int, int>, 7> kParts = {
+      {{0, 1}, {269, 1}, {3, 3}, {5, 8}, {9, 15}, {100, 30}, {64, 128}}};
+  for (const LinearShape& shape : std::span(kRaggedShapes).last(4)) {
+    for (const WeightFormat format : kFormats) {
+      Problem problem(backend(), shape, format, kRows);
+      for (const RowRole role : kRoles) {
+        const std::vector<float> whole = problem.run(role, 0, kRows);
+        for (const auto& [first, count] : kParts) {
+          const std::vector<float> part = problem.run(role, first, count);
+          EXPECT_TRUE(
+              std::equal(part.begin(), part.end(), &whole[size_t{1} * first * shape.outputs]))
+              << shape.name << ", " << count << " rows from " << first;
+        }
+      }
+    }
+  }
+}
+
+TEST_P(LinearTest, StoredPartsAreQuantisedAsOnTheHost) {
+  constexpr int kColumns = 150;
+  std::vector<float> floats = random_values(size_t{37} * kColumns, 6, 0.02F);
+  floats[5] = 40;  // An outlier.
+  std::fill_n(&floats[kColumns], kColumns, 0.0F);
+  // One byte in front leaves the values unaligned, as a checkpoint may.
+  std::vector<std::byte> halves(1);
+  for (const float value : random_values(size_t{45} * kColumns, 7)) {
+    const auto bytes = bit_cast<std::array<std::byte, 2>>(float_to_bf16(value));
+    halves.insert(halves.end(), bytes.begin(), bytes.end());
+  }
+
+  for (const WeightFormat format : kFormats) {
+    const MatrixSource source = {
+        .parts = {{.rows = 37, .data = floats.data(), .type = ScalarType::f32},
+                  {.rows = 45, .data = &halves[1], .type = ScalarType::bf16},
+                  {.rows = 3, .data = &halves[1], .type = ScalarType::f16},
+                  {.rows = 20, .seed = 8, .deviation = 0.1F}},
+        .columns = kColumns,
+        .format = format};
+    std::vector<float> expected;
+    for (int row = 0; row < source.rows(); ++row) {
+      for (const float value : reference::resident_row(source, row)) {
+        const bool rounds = backend().activation_type() == ScalarType::bf16;
+        expected.push_back(rounds ? bf16_to_float(float_to_bf16(value)) : value);
+      }
+    }
+    const auto matrix = backend().load_matrix(source);
+    EXPECT_EQ(matrix->bytes(), backend().matrix_bytes(source));
+    EXPECT_EQ(read_back(*matrix), expected) << bits_per_weight(format) << " bits";
+  }
+}
+
+TEST_P(LinearTest, SelectsTheOutputRows) {
+  constexpr int kColumns = 77;
+  const std::vector<float> values = random_values(size_t{9} * kColumns, 9);
+  const HostBatch host(RowRole::prompt, {{.row_count = 4}, {.row_count = 5, .sequence = 1}}, 2, 64);
+  const DeviceBatch batch(backend(), host);
+  const DeviceTensor input = make_activations(backend(), kColumns, values);
+  const DeviceTensor output = make_poisoned(backend(), backend().activation_type(), 2, kColumns);
+  backend().select_outputs({.batch = batch.view(), .input = input.view(), .output = output.view()});
+
+  std::vector<float> expected;
+  for (const size_t row : {3, 8}) {
+    std::copy_n(&values[row * kColumns], kColumns, std::back_inserter(expected));
+  }
+  EXPECT_EQ(download_tensor(backend(), output.view()), expected);
+}
+
+SLOOP_TEST_EVERY_BACKEND(LinearTest);
+
+}  // namespace
+}  // namespace sloop::test
