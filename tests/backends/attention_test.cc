@@ -1,0 +1,283 @@
+#include "ops/reference/attention.h"
+
+#include <algorithm>
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "tests/backends/attention_shapes.h"
+#include "tests/backends/backend_test.h"
+
+namespace sloop::test {
+namespace {
+
+constexpr int kSequences = 4;
+
+// Rows of one sequence: cache indices [first, first + count).
+Segment tokens(int sequence, int first, int count, Mask mask = Mask::causal) {
+  return {.row_count = count, .sequence = sequence, .cached_tokens = first, .mask = mask};
+}
+
+// One layer on a back end and in the reference, fed the same batches. A row's input depends only
+// on its sequence and cache index, so the same tokens can be batched in different ways.
+class Trial {
+ public:
+  Trial(Backend& backend, const AttentionShape& shape, KvFormat format, int context = 320)
+      : tolerance(format == KvFormat::bf16 ? 0.012 : 0.03),
+        backend_(backend),
+        geometry_(shape.geometry),
+        context_(context),
+        layer_(backend, shape, format, kSequences * divide_up(context, kPageTokens)) {
+    backend.reserve_scratch({.limits = {.prompt_rows = std::max(context, 512),
+                                        .generated_rows = kSequences * kMaxGeneratedSegmentRows,
+                                        .sequences = kSequences,
+                                        .outputs = kSequences,
+                                        .context_tokens = context},
+                             .attention = {geometry_}});
+  }
+
+  // Returns the back end's output.
+  std::vector<float> run(RowRole role, const std::vector<Segment>& segments) {
+    const HostBatch batch = make_batch(role, segments);
+    return run_on_backend(batch, make_input(batch));
+  }
+
+  // Runs both, and compares. A cache that is ever checked must be filled only through here.
+  void check(RowRole role, const std::vector<Segment>& segments) {
+    const HostBatch batch = make_batch(role, segments);
+    const std::vector<float> input = make_input(batch);
+    const std::vector<float> output = run_on_backend(batch, input);
+    const std::vector<int> rows = rows_to_check(batch);
+    const Attention constants = layer_.host_constants();
+    const std::vector<float> expected = reference::attention({.batch = batch.view(),
+                                                              .geometry = geometry_,
+                                                              .input = input,
+                                                              .query_norm = constants.query_norm,
+                                                              .key_norm = constants.key_norm,
+                                                              .rope = constants.rope,
+                                                              .scale = constants.scale * sharpness},
+                                                             cache_, rows);
+    const size_t width = geometry_.output_width();
+    for (size_t index = 0; index < rows.size(); ++index) {
+      ASSERT_LT(relative_error(std::span(output).subspan(rows[index] * width, width),
+                               std::span(expected).subspan(index * width, width)),
+                tolerance)
+          << (role == RowRole::prompt ? "prompt" : "generated") << " row " << rows[index] << " of "
+          << batch.rows.size() << ", first cache index " << segments[0].cached_tokens;
+    }
+  }
+
+  double tolerance;
+  float sharpness = 1;  // Multiplies the scores.
+  int first_position = 0;
+  uint64_t seed = 0;
+  std::function<void(std::span<float> row, int cache_index)> edit_input;
+
+ private:
+  // Every row where the reference is quick. Otherwise both ends of each segment and rows between.
+  [[nodiscard]] std::vector<int> rows_to_check(const HostBatch& batch) const {
+    constexpr int64_t kProductsPerSegment = 8'000'000;
+    std::vector<int> rows;
+    for (const Segment& segment : batch.segments) {
+      const int64_t products = int64_t{segment.row_count} * geometry_.output_width() *
+                               (segment.cached_tokens + segment.row_count);
+      const int step = static_cast<int>(products / kProductsPerSegment) | 1;
+      for (int row = 0; row < segment.row_count - 1; row += step) {
+        rows.push_back(segment.first_row + row);
+      }
+      rows.push_back(segment.first_row + segment.row_count - 1);
+    }
+    return rows;
+  }
+
+  [[nodiscard]] HostBatch make_batch(RowRole role, const std::vector<Segment>& segments) const {
+    HostBatch batch(role, segments, kSequences, context_);
+    for (Row& row : batch.rows) {
+      const int time = first_position + row.positions[0];
+      row.positions = {time, time / 7, time % 11};
+    }
+    return batch;
+  }
+
+  [[nodiscard]] std::vector<float> make_input(const HostBatch& batch) const {
+    std::vector<float> input;
+    input.reserve(batch.rows.size() * geometry_.input_width());
+    for (const Segment& segment : batch.segments) {
+      for (int row = 0; row < segment.row_count; ++row) {
+        const int index = segment.cached_tokens + row;
+        std::vector<float> values =
+            random_values(geometry_.input_width(), hash_counter(seed + segment.sequence, index));
+        if (edit_input) {
+          edit_input(values, index);
+        }
+        input.insert(input.end(), values.begin(), values.end());
+      }
+    }
+    return input;
+  }
+
+  std::vector<float> run_on_backend(const HostBatch& batch, std::span<const float> values) {
+    const DeviceBatch device_batch(backend_, batch);
+    const DeviceTensor input = make_activations(backend_, geometry_.input_width(), values);
+    const DeviceTensor output = make_poisoned(backend_, backend_.activation_type(),
+                                              input.view().rows, geometry_.output_width());
+    Attention op = layer_.op(device_batch.view(), input.view(), output.view());
+    op.scale *= sharpness;
+    backend_.attention(op);
+    return download_tensor(backend_, output.view());
+  }
+
+  Backend& backend_;
+  AttentionGeometry geometry_;
+  int context_;
+  AttentionLayer layer_;
+  reference::AttentionCache cache_;
+};
+
+void for_each_case(std::span<const AttentionShape> shapes,
+                   const std::function<void(const AttentionShape&, KvFormat)>& body) {
+  for (const AttentionShape& shape : shapes) {
+    for (const KvFormat format : {KvFormat::bf16, KvFormat::int8}) {
+      SCOPED_TRACE(std::string(shape.name) + (format == KvFormat::bf16 ? ", bf16" : ", int8"));
+      body(shape, format);
+    }
+  }
+}
+
+// Narrow, so that long sequences stay quick, with one head size of each published kind.
+constexpr std::array kNarrowShapes = {
+    AttentionShape{"head of 256", {3, 1, 256, true}, 32, true},
+    AttentionShape{"head of 128, window", {2, 1, 128, false, 150}, 64, true},
+    AttentionShape{"head of 64", {6, 2, 64}, 32, false},
+};
+
+void check_conversation(Trial& trial) {
+  trial.check(RowRole::prompt, {tokens(2, 0, 128), tokens(0, 0, 1), tokens(3, 0, 61)});
+  trial.check(RowRole::generated, {tokens(3, 61, 1)});
+  trial.check(RowRole::generated, {tokens(0, 1, 1), tokens(1, 0, 1), tokens(2, 128, 1)});
+  trial.check(RowRole::generated, {tokens(3, 62, 16), tokens(1, 1, 1), tokens(2, 129, 3)});
+  trial.check(RowRole::prompt, {tokens(3, 78, 70), tokens(2, 132, 9)});
+  trial.check(RowRole::generated, {tokens(2, 141, 1), tokens(3, 148, 1)});
+}
+
+void append(std::vector<float>& whole, std::span<const float> part) {
+  whole.insert(whole.end(), part.begin(), part.end());
+}
+
+class AttentionTest : public BackendTest {};
+
+TEST_P(AttentionTest, MatchesTheReferenceAtPublishedShapes) {
+  for_each_case(kPublishedAttentionShapes, [&](const AttentionShape& shape, KvFormat format) {
+    Trial trial(backend(), shape, format);
+    check_conversation(trial);
+  });
+}
+
+TEST_P(AttentionTest, MatchesTheReferenceAtRaggedShapes) {
+  for_each_case(kRaggedAttentionShapes, [&](const AttentionShape& shape, KvFormat format) {
+    Trial trial(backend(), shape, format);
+    check_conversation(trial);
+  });
+}
+
+TEST_P(AttentionTest, MatchesTheReferenceOnLongSequences) {
+  // A GPU divides keys differently as they grow, and can afford the length that shows it.
+  const int length = backend().info().kind == "cpu" ? 1100 : 9300;
+  for_each_case(kNarrowShapes, [&](const AttentionShape& shape, KvFormat format) {
+    Trial trial(backend(), shape, format, length + 8);
+    trial.check(RowRole::prompt, {tokens(1, 0, 640), tokens(2, 0, 300)});
+    trial.check(RowRole::generated, {tokens(2, 300, 1), tokens(1, 640, 1)});
+    trial.check(RowRole::prompt, {tokens(1, 641, length - 641)});
+    trial.check(RowRole::generated, {tokens(1, length, 1)});
+    trial.check(RowRole::generated, {tokens(2, 301, 2), tokens(1, length + 1, 7)});
+  });
+}
+
+TEST_P(AttentionTest, KeepsSharpScoresAtLargePositions) {
+  for_each_case(kNarrowShapes, [&](const AttentionShape& shape, KvFormat format) {
+    Trial trial(backend(), shape, format);
+    trial.first_position = 1'000'000;
+    trial.sharpness = 6;
+    trial.tolerance *= 5;
+    check_conversation(trial);
+  });
+}
+
+// Zero queries weigh all visible keys alike, and the values count them: one key too many or too
+// few changes a channel by a third or more.
+TEST_P(AttentionTest, SeesExactlyTheKeysThatMaskAndWindowAllow) {
+  for (const int window : {0, 1, 2, 64, 77}) {
+    SCOPED_TRACE("window " + std::to_string(window));
+    const AttentionGeometry geometry{2, 1, 128, false, window};
+    for (const Mask mask : {Mask::causal, Mask::bidirectional}) {
+      Trial trial(backend(), {"", geometry}, KvFormat::bf16);
+      trial.edit_input = [&](std::span<float> row, int cache_index) {
+        std::ranges::fill(row, 0.0F);
+        row.last(geometry.head_size)[cache_index % geometry.head_size] = 1;
+      };
+      trial.check(RowRole::prompt, {tokens(0, 0, 187, mask), tokens(1, 0, 64)});
+      trial.check(RowRole::generated, {tokens(0, 187, 9, mask), tokens(1, 64, 2)});
+      trial.check(RowRole::generated, {tokens(0, 196, 1, mask), tokens(1, 66, 1)});
+      trial.check(RowRole::prompt, {tokens(1, 67, 5), tokens(0, 197, 100, mask)});
+    }
+  }
+}
+
+TEST_P(AttentionTest, ForgetsRejectedDraftsAndEarlierSequences) {
+  for_each_case(kNarrowShapes, [&](const AttentionShape& shape, KvFormat format) {
+    Trial trial(backend(), shape, format);
+    trial.check(RowRole::prompt, {tokens(0, 0, 60)});
+    trial.check(RowRole::generated, {tokens(0, 60, 8)});
+    trial.seed = 100;
+    trial.check(RowRole::generated, {tokens(0, 62, 1)});
+    trial.check(RowRole::prompt, {tokens(0, 0, 20)});
+  });
+}
+
+TEST_P(AttentionTest, PromptIsTheSameWholeOrCutAndAloneOrAmongOthers) {
+  for_each_case(kNarrowShapes, [&](const AttentionShape& shape, KvFormat format) {
+    const size_t width = shape.geometry.output_width();
+    Trial whole(backend(), shape, format);
+    const std::vector<float> expected = whole.run(RowRole::prompt, {tokens(1, 0, 300)});
+
+    Trial cut(backend(), shape, format);
+    std::vector<float> actual = cut.run(RowRole::prompt, {tokens(1, 0, 64)});
+    const std::vector<float> shared =
+        cut.run(RowRole::prompt, {tokens(0, 0, 13), tokens(1, 64, 192), tokens(2, 0, 70)});
+    append(actual, std::span(shared).subspan(13 * width, 192 * width));
+    append(actual, cut.run(RowRole::prompt, {tokens(1, 256, 44)}));
+    EXPECT_TRUE(actual == expected);
+  });
+}
+
+TEST_P(AttentionTest, GeneratedRowsAreTheSameSinglyOrTogether) {
+  const int longest = backend().info().kind == "cpu" ? 506 : 4090;
+  for_each_case(kNarrowShapes, [&](const AttentionShape& shape, KvFormat format) {
+    for (const int length : {57, longest}) {
+      const size_t width = shape.geometry.output_width();
+      constexpr int kRows = kMaxGeneratedSegmentRows;
+      Trial trial(backend(), shape, format, length + kRows);
+      trial.run(RowRole::prompt, {tokens(1, 0, length)});
+      trial.run(RowRole::prompt, {tokens(0, 0, 30)});
+
+      std::vector<float> alone;
+      std::vector<float> among_others;
+      for (int row = 0; row < kRows; ++row) {
+        append(alone, trial.run(RowRole::generated, {tokens(1, length + row, 1)}));
+        const std::vector<float> shared =
+            trial.run(RowRole::generated,
+                      {tokens(0, 30 + row, 1), tokens(2, row, 1), tokens(1, length + row, 1)});
+        append(among_others, std::span(shared).last(width));
+      }
+      EXPECT_TRUE(among_others == alone) << "after " << length;
+      EXPECT_TRUE(trial.run(RowRole::generated, {tokens(1, length, kRows)}) == alone)
+          << "after " << length;
+    }
+  });
+}
+
+SLOOP_TEST_EVERY_BACKEND(AttentionTest);
+
+}  // namespace
+}  // namespace sloop::test
