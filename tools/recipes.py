@@ -1,0 +1,205 @@
+"""Geometries for random checkpoints.
+
+The small ones are unusual on purpose: published sizes are multiples of 128 and often coincide
+(head size = hidden / heads, one value head to a key head), which hides mistakes.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+Config = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    config: Config
+    storage: str = "bfloat16"
+    sharded: bool = False
+    # Write `config` as it stands, in the spelling of older releases, not as transformers saves it.
+    verbatim_config: bool = False
+    # How many positions a comparison with transformers covers.
+    positions: int = 231
+
+
+def _decoder(architecture: str, model_type: str, **settings: Any) -> Config:
+    return {
+        "architectures": [architecture],
+        "model_type": model_type,
+        "vocab_size": 517,
+        "hidden_size": 120,
+        "intermediate_size": 200,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 6,
+        "num_key_value_heads": 2,
+        "hidden_act": "silu",
+        "max_position_embeddings": 4096,
+        "rms_norm_eps": 1e-5,
+        "tie_word_embeddings": False,
+        "bos_token_id": 1,
+        "eos_token_id": 2,
+    } | settings
+
+
+def _llama(**settings: Any) -> Config:
+    return _decoder("LlamaForCausalLM", "llama", **settings)
+
+
+def _hybrid(**settings: Any) -> Config:
+    hybrid = {
+        "num_hidden_layers": 4,
+        "layer_types": ["linear_attention"] * 3 + ["full_attention"],
+        "head_dim": 48,
+        "rope_parameters": {
+            "rope_type": "default",
+            "rope_theta": 3000.0,
+            "partial_rotary_factor": 0.5,
+            "mrope_interleaved": True,
+            "mrope_section": [4, 4, 4],
+        },
+        "linear_num_key_heads": 2,
+        "linear_num_value_heads": 6,
+        "linear_key_head_dim": 24,
+        "linear_value_head_dim": 40,
+        "linear_conv_kernel_dim": 4,
+    }
+    return _decoder("Qwen3_5ForCausalLM", "qwen3_5_text", **(hybrid | settings))
+
+
+def _with_vision(text: Config) -> Config:
+    """The published layout: the text model nested beside a vision tower."""
+    return {
+        "architectures": ["Qwen3_5ForConditionalGeneration"],
+        "model_type": "qwen3_5",
+        "tie_word_embeddings": text["tie_word_embeddings"],
+        "text_config": {key: value for key, value in text.items() if key != "architectures"},
+        "vision_config": {
+            "depth": 1,
+            "hidden_size": 32,
+            "intermediate_size": 48,
+            "num_heads": 2,
+            "patch_size": 4,
+            "num_position_embeddings": 16,
+            "out_hidden_size": text["hidden_size"],
+        },
+    }
+
+
+SMALL = {
+    "qwen3_5": Recipe(_with_vision(_hybrid())),
+    "qwen3_5_text": Recipe(
+        _hybrid(
+            hidden_size=100,
+            intermediate_size=171,
+            layer_types=["linear_attention", "full_attention"] * 2,
+            num_attention_heads=5,
+            num_key_value_heads=1,
+            linear_num_key_heads=3,
+            linear_num_value_heads=6,
+            linear_key_head_dim=48,
+            linear_value_head_dim=16,
+            tie_word_embeddings=True,
+        ),
+        storage="float32",
+        sharded=True,
+    ),
+    # Long enough to need several prefill steps, and to split decode attention over the keys.
+    "qwen3_5_long": Recipe(
+        _with_vision(
+            _hybrid(
+                num_hidden_layers=2,
+                layer_types=["linear_attention", "full_attention"],
+                num_attention_heads=2,
+                num_key_value_heads=1,
+                linear_num_value_heads=4,
+                max_position_embeddings=8192,
+                tie_word_embeddings=True,
+            )
+        ),
+        sharded=True,
+        positions=4300,
+    ),
+    "qwen3": Recipe(
+        _decoder("Qwen3ForCausalLM", "qwen3", hidden_size=104, head_dim=80, rope_theta=5000.0),
+        verbatim_config=True,
+    ),
+    "qwen2": Recipe(
+        _decoder(
+            "Qwen2ForCausalLM",
+            "qwen2",
+            hidden_size=168,
+            num_hidden_layers=3,
+            num_attention_heads=7,
+            num_key_value_heads=1,
+            rope_theta=20000.0,
+            use_sliding_window=True,
+            sliding_window=45,
+            max_window_layers=1,
+            tie_word_embeddings=True,
+        ),
+        storage="float16",
+        verbatim_config=True,
+    ),
+    "llama": Recipe(_llama(hidden_size=144, rope_theta=2000.0)),
+    "llama_tied_llama3": Recipe(
+        _llama(
+            head_dim=16,
+            num_key_value_heads=3,
+            tie_word_embeddings=True,
+            rope_theta=2000.0,
+            rope_scaling={
+                "rope_type": "llama3",
+                "factor": 8.0,
+                "low_freq_factor": 1.0,
+                "high_freq_factor": 4.0,
+                "original_max_position_embeddings": 128,
+            },
+        ),
+        storage="float32",
+        verbatim_config=True,
+    ),
+    "llama_yarn": Recipe(
+        _llama(
+            head_dim=96,
+            num_attention_heads=3,
+            num_key_value_heads=3,
+            max_position_embeddings=512,
+            rope_parameters={
+                "rope_type": "yarn",
+                "rope_theta": 2000.0,
+                "factor": 4.0,
+                "original_max_position_embeddings": 128,
+            },
+        ),
+        storage="float16",
+        sharded=True,
+    ),
+}
+
+# Four layers of Qwen3.6-27B with a small vocabulary: 3 GB, and the shapes of the tuned kernels.
+WIDE = {
+    "qwen3_5_27b_widths": Recipe(
+        _hybrid(
+            vocab_size=4096,
+            hidden_size=5120,
+            intermediate_size=17408,
+            num_attention_heads=24,
+            num_key_value_heads=4,
+            head_dim=256,
+            rms_norm_eps=1e-6,
+            rope_parameters={
+                "rope_type": "default",
+                "rope_theta": 1e7,
+                "partial_rotary_factor": 0.25,
+                "mrope_interleaved": True,
+                "mrope_section": [11, 11, 10],
+            },
+            linear_num_key_heads=16,
+            linear_num_value_heads=48,
+            linear_key_head_dim=128,
+            linear_value_head_dim=128,
+        ),
+        positions=700,
+    ),
+}
+
+RECIPES = SMALL | WIDE
