@@ -10,6 +10,7 @@ project(sloop VERSION 0.1.0 LANGUAGES CXX)
 
 option(SLOOP_CUDA "Build the CUDA back end where nvcc is found" ON)
 option(SLOOP_TESTS "Build the tests and the op benchmarks" OFF)
+option(SLOOP_WARNINGS_AS_ERRORS "Fail on a compiler warning" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
@@ -23,6 +24,9 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 # Contraction is off so that the quantisers give the same bytes from every compiler.
 add_compile_options(
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers;-ffp-contract=off>")
+if(SLOOP_WARNINGS_AS_ERRORS)
+  add_compile_options("$<IF:$<COMPILE_LANGUAGE:CUDA>,--Werror=all-warnings,-Werror>")
+endif()
 
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
@@ -34,6 +38,10 @@ foreach(layer base weights hub text ops backends models engine chat cli)
     add_subdirectory(src/${layer})
   endif()
 endforeach()
+
+if(TARGET sloop)
+  install(TARGETS sloop)
+endif()
 
 if(SLOOP_TESTS)
   enable_testing()

@@ -1,0 +1,58 @@
+# Shortcuts over CMake. Each installs what it needs first; docs/development.md describes them.
+
+BUILD ?= build
+PREFIX ?= /usr/local
+CMAKE_OPTIONS ?=
+JOBS ?= $(shell tools/build_jobs.sh)
+ARCHITECTURES ?= 87;89;90a;110;120a
+
+# These reach the script through the environment, unexpanded by make or by a shell.
+override MODEL := $(value MODEL)
+override PROMPT := $(value PROMPT)
+export MODEL PROMPT
+MAKEOVERRIDES :=
+
+export CMAKE_GENERATOR ?= Ninja
+# Lets clones in different folders share the compiler cache.
+export CCACHE_BASEDIR ?= $(CURDIR)
+
+.PHONY: all run install test lint format architectures clean configure-tests
+# The targets share one build folder, and CMake builds in parallel by itself.
+.NOTPARALLEL:
+
+all:
+	@tools/setup.sh build
+	cmake -B "$(BUILD)" --log-level=NOTICE $(CMAKE_OPTIONS)
+	cmake --build "$(BUILD)" --parallel $(JOBS) --target sloop
+
+run: all
+	@tools/first_answer.sh "$(BUILD)/sloop"
+
+install: all
+	cmake --install "$(BUILD)" --prefix "$(PREFIX)"
+
+configure-tests:
+	@tools/setup.sh build test python
+	cmake -B "$(BUILD)" --log-level=NOTICE -DSLOOP_TESTS=ON $(CMAKE_OPTIONS)
+
+test: configure-tests
+	cmake --build "$(BUILD)" --parallel $(JOBS)
+	ctest --test-dir "$(BUILD)" --parallel $(JOBS) --output-on-failure --no-tests=error
+	SLOOP_BUILD="$(BUILD)" .venv/bin/python -m pytest
+
+lint: configure-tests
+	@tools/setup.sh lint
+	tools/lint.sh check "$(BUILD)" $(JOBS)
+
+format:
+	@tools/setup.sh lint python
+	tools/lint.sh format
+
+# Compiles the kernels for every supported GPU. It needs CUDA 13, and no GPU.
+architectures:
+	@tools/setup.sh build
+	cmake -B "$(BUILD)/architectures" "-DSLOOP_CUDA_ARCHITECTURES=$(ARCHITECTURES)" $(CMAKE_OPTIONS)
+	cmake --build "$(BUILD)/architectures" --parallel $(JOBS) --target sloop_cuda
+
+clean:
+	cmake --build "$(BUILD)" --target clean

@@ -1,0 +1,113 @@
+#!/usr/bin/env bash
+# Usage: setup.sh [build] [test] [lint] [python]
+# Installs whatever the named groups lack, and touches nothing when they are complete.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+# Debian package, then the program or <header> that shows it is there.
+declare -rA packages=(
+  [build]="
+    g++                   ${CXX:-c++}
+    cmake                 cmake
+    ninja-build           ninja
+    pkg-config            pkg-config
+    ccache                ccache
+    libcli11-dev          <CLI/CLI.hpp>
+    libcurl4-openssl-dev  <curl/curl.h>
+    libedit-dev           <histedit.h>
+    libfmt-dev            <fmt/core.h>
+    libhwy-dev            <hwy/highway.h>
+    libpcre2-dev          <pcre2.h>
+    libsimdjson-dev       <simdjson.h>
+    libssl-dev            <openssl/evp.h>
+    libutf8proc-dev       <utf8proc.h>
+    libxxhash-dev         <xxhash.h>
+    nlohmann-json3-dev    <nlohmann/json.hpp>"
+  [test]="
+    libgtest-dev          <gtest/gtest.h>
+    libgmock-dev          <gmock/gmock.h>
+    librapidcheck-dev     <rapidcheck.h>"
+  [lint]="
+    clang-format-19       clang-format-19
+    clang-tidy-19         clang-tidy-19
+    shellcheck            shellcheck"
+)
+
+is_present() {
+  if [[ $1 == "<"* ]]; then
+    printf '#if !__has_include(%s)\n#error\n#endif\n' "$1" | "${CXX:-c++}" -E -x c++ - &>/dev/null
+  else
+    command -v "$1" >/dev/null
+  fi
+}
+
+install_packages() {
+  local as_root=()
+  if ((EUID != 0)); then
+    as_root=(sudo)
+  fi
+  if ! is_present apt-get || { ((EUID != 0)) && ! is_present sudo; }; then
+    echo "Install these Debian packages, or your system's equivalents, and try again:" >&2
+    printf '  %s\n' "$@" >&2
+    exit 1
+  fi
+  echo "Installing $*" >&2
+  # One unreachable source fails the update, though the others may hold all that is needed.
+  "${as_root[@]}" apt-get update -qq || true
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -qq --no-install-recommends "$@"
+}
+
+install_group() {
+  local missing=() package evidence
+  while read -r package evidence; do
+    if [[ -n $package ]] && ! is_present "$evidence"; then
+      missing+=("$package")
+    fi
+  done <<<"${packages[$1]?is not a group; use build, test, lint or python}"
+  if ((${#missing[@]} > 0)); then
+    install_packages "${missing[@]}"
+  fi
+}
+
+# conda-forge has a PyTorch for the CPU alone. PyPI's brings several GB of CUDA libraries.
+install_with_micromamba() {
+  local action=create requirements
+  if [[ -d .venv/conda-meta ]]; then
+    action=install
+  fi
+  mapfile -t requirements < <(sed -E '/^#/d; s/^torch==(.*)/pytorch=\1=cpu*/' tools/requirements.txt)
+  micromamba "$action" --yes --quiet --prefix "$PWD/.venv" --channel conda-forge \
+    python=3.12 pip "${requirements[@]}"
+}
+
+install_with_pip() {
+  if [[ ! -x .venv/bin/pip ]]; then
+    if ! python3 -c 'import ensurepip' &>/dev/null; then
+      install_packages python3-venv
+    fi
+    python3 -m venv .venv
+  fi
+  .venv/bin/python -m pip install --quiet --requirement tools/requirements.txt
+}
+
+install_python() {
+  if cmp -s tools/requirements.txt .venv/installed.txt; then
+    return
+  fi
+  echo "Installing the Python test environment in .venv" >&2
+  if is_present micromamba && [[ ! -e .venv/pyvenv.cfg ]]; then
+    install_with_micromamba
+  else
+    install_with_pip
+  fi
+  cp tools/requirements.txt .venv/installed.txt
+}
+
+for group in "$@"; do
+  if [[ $group == python ]]; then
+    install_python
+  else
+    install_group "$group"
+  fi
+done
