@@ -1,0 +1,46 @@
+#pragma once
+
+// Standard workloads. All are greedy, ignore stop tokens, and start from empty caches.
+
+#include <cstddef>
+#include <functional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/runner.h"
+
+namespace sloop {
+
+struct BenchWorkload {
+  std::string name;
+  int sequences = 1;
+  int prompt_tokens = 0;
+  int decode_steps = 0;  // 0: the prompt is what is timed, through to its first token.
+};
+
+// Reads "prefill 512", "decode @8K" or "C32", in any letter case; the space and the @ are optional.
+BenchWorkload parse_workload(std::string_view name);
+
+// Prefill and decode at 512 and 8K, then C8, C32 and C128.
+std::vector<BenchWorkload> standard_workloads();
+
+// `options`, sized for any one of `workloads` at a time.
+EngineOptions bench_options(EngineOptions options, std::span<const BenchWorkload> workloads);
+
+struct BenchResult {
+  double tokens_per_second = 0;  // The median run, summed over the sequences.
+  std::vector<double> runs;      // Tokens per second of each, in order.
+  // Of decode workloads only: the weights, state and KV that an average step must read and write,
+  // and that times steps per second. Over Backend::measure_read_rate() it is the share of
+  // bandwidth.
+  size_t step_bytes = 0;
+  double bytes_per_second = 0;
+};
+
+// Runs a warm-up and then `runs` timed runs. `before_step` may be empty, and cancels by throwing.
+BenchResult run_workload(Runner& runner, const BenchWorkload& workload, int runs = 3,
+                         const std::function<void()>& before_step = {});
+
+}  // namespace sloop

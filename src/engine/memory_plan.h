@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+#include "models/model.h"
+
+namespace sloop {
+
+enum class GraphMode : uint8_t {
+  decode,  // Steps of generated rows are recorded once for each shape, then replayed.
+  full,    // Prompt steps too.
+  off,
+};
+
+struct EngineOptions {
+  int context_tokens = 0;  // Of one sequence. 0: the model's own, or as much as fits.
+  int sequences = 1;       // Open at one time.
+  int kv_pages = 0;        // Shared by the sequences. 0: a whole context for each.
+  int prompt_rows = 4096;  // In one step; rounded up to whole pages.
+  int outputs = 0;         // Rows of logits in one step. 0: one for each sequence.
+  // Only tokens below this are sampled, since a head may have rows that are no token. 0: all.
+  int usable_vocabulary = 0;
+  KvFormat kv_format = KvFormat::bf16;
+  GraphMode graph_mode = GraphMode::decode;
+};
+
+// All the memory that a Runner will take, worked out before any is.
+struct MemoryPlan {
+  EngineOptions options;  // With every default filled in.
+  size_t weight_bytes = 0;
+  size_t kv_bytes = 0;
+  size_t state_bytes = 0;       // Recurrent state.
+  size_t activation_bytes = 0;  // With the logits, and the tables that describe a step.
+  size_t scratch_bytes = 0;
+  size_t available_bytes = 0;
+
+  [[nodiscard]] BatchLimits limits() const;
+  [[nodiscard]] size_t total_bytes() const;
+  // One line, such as "18.1 GB (weights 15.0 GB, ...) for a context of 8192 tokens".
+  [[nodiscard]] std::string describe() const;
+};
+
+// Fails, with the numbers, if the model does not fit its device.
+MemoryPlan plan_memory(const Model& model, const EngineOptions& options);
+
+// The bytes of caches that one generated row reads and writes after `cached_tokens`.
+size_t step_cache_bytes(const Model& model, KvFormat kv_format, int cached_tokens);
+
+}  // namespace sloop

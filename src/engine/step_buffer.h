@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "ops/memory.h"
+
+namespace sloop {
+
+// The tables that describe one step, packed so that they reach the back end in one upload. Where
+// each lies depends only on the batch's shape, so a recording finds them in the same place.
+class StepBuffer {
+ public:
+  struct Tables {
+    std::vector<Row> rows;
+    std::vector<Segment> segments;
+    std::vector<int32_t> output_rows;
+    std::vector<SampleRow> draws;  // One for each output.
+  };
+
+  struct Uploaded {
+    Batch batch;  // Without its page table.
+    const SampleRow* draws = nullptr;
+  };
+
+  StepBuffer(Backend& backend, const BatchLimits& limits) : device_(backend, bytes(limits)) {}
+
+  static size_t bytes(const BatchLimits& limits);
+
+  Uploaded upload(RowRole role, const Tables& tables);
+
+ private:
+  template <typename Element>
+  const Element* append(const std::vector<Element>& table);
+
+  std::vector<std::byte> packed_;
+  DeviceArray<std::byte> device_;
+};
+
+}  // namespace sloop
