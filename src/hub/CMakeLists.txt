@@ -1,0 +1,6 @@
+find_package(CURL REQUIRED)
+find_package(OpenSSL REQUIRED)
+find_package(nlohmann_json REQUIRED)
+sloop_library(hub
+  SOURCES cache.cc client.cc http.cc partial_file.cc resolve.cc settings.cc
+  LINK sloop_base CURL::libcurl OpenSSL::Crypto nlohmann_json::nlohmann_json)

@@ -1,0 +1,186 @@
+#include "hub/client.h"
+
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+#include <chrono>
+#include <thread>
+#include <utility>
+
+#include "base/error.h"
+#include "hub/cache.h"
+
+namespace sloop::hub {
+namespace {
+
+constexpr int kMaxRedirects = 10;
+constexpr int kMetadataTries = 3;
+constexpr int kDownloadTries = 6;  // In a row, without a new byte.
+
+void back_off(int failures) {
+  std::this_thread::sleep_for(std::chrono::milliseconds(125) * (1 << failures));
+}
+
+std::string first_header(const Response& response, const char* name, const char* otherwise) {
+  return response.header(response.headers.contains(name) ? name : otherwise);
+}
+
+// The ETag and the commit become file names, so nothing else may pass for them.
+RemoteFile read_description(const Response& response, const std::string& path) {
+  RemoteFile file{.path = path,
+                  .commit = response.header("x-repo-commit"),
+                  .etag = first_header(response, "x-linked-etag", "etag")};
+  if (file.etag.starts_with("W/")) {
+    file.etag.erase(0, 2);
+  }
+  std::erase(file.etag, '"');
+  const bool plain_etag =
+      !file.etag.empty() && std::ranges::all_of(file.etag, [](unsigned char letter) {
+        return std::isalnum(letter) != 0 || letter == '-';
+      });
+  const std::string size = first_header(response, "x-linked-size", "content-length");
+  const bool has_size =
+      std::from_chars(size.data(), size.data() + size.size(), file.bytes).ec == std::errc();
+  if (!is_commit(file.commit) || !plain_etag || !has_size) {
+    fail("the server gave no valid commit, ETag and size for {}; is HF_ENDPOINT a model hub?",
+         path);
+  }
+  return file;
+}
+
+}  // namespace
+
+Client::Client(const Settings& settings, std::string repository, Observer observer)
+    : settings_(settings),
+      repository_(std::move(repository)),
+      observer_(std::move(observer)),
+      http_(settings) {}
+
+std::string Client::url_of(const std::string& revision, const std::string& path) const {
+  std::string url =
+      fmt::format("{}/{}/resolve/{}", settings_.endpoint, repository_, escape(revision));
+  for (const std::filesystem::path& segment : std::filesystem::path(path)) {
+    url += "/" + escape(segment.string());
+  }
+  return url;
+}
+
+Response Client::follow(Request request) {
+  std::string commit;
+  for (int redirects = 0; redirects <= kMaxRedirects; ++redirects) {
+    Response response = http_.send(request);
+    commit = response.headers.try_emplace("x-repo-commit", commit).first->second;
+    // The redirect to a large file's storage describes the file better than the storage does.
+    const bool described = !request.receive && response.headers.contains("x-linked-size");
+    if (response.redirect.empty() || described) {
+      return response;
+    }
+    request.url = response.redirect;
+  }
+  fail("{} redirects more than {} times", settings_.endpoint, kMaxRedirects);
+}
+
+void Client::refuse(const Response& response, const std::string& revision) const {
+  const std::string code = response.header("x-error-code");
+  const int status = response.status;
+  if (status == 408 || status == 429 || status >= 500) {
+    throw TransientError(fmt::format("HTTP status {}", status));
+  }
+  if (code == "GatedRepo") {
+    fail("it is gated: accept its terms at {}/{} and set HF_TOKEN to that account's token",
+         settings_.endpoint, repository_);
+  }
+  if (code == "RevisionNotFound") {
+    fail("it has no revision \"{}\"", revision);
+  }
+  if (status == 401 || status == 404) {
+    fail("{} has no such model, or it is private and {} (HTTP status {})", settings_.endpoint,
+         settings_.token.empty() ? "needs HF_TOKEN" : "the token does not open it", status);
+  }
+  const std::string reason = response.header("x-error-message");
+  fail("{} refuses it with HTTP status {}{}{}", settings_.endpoint, status,
+       reason.empty() ? "" : ": ", reason);
+}
+
+std::optional<RemoteFile> Client::describe(const std::string& revision, const std::string& path) {
+  for (int failures = 1;; ++failures) {
+    try {
+      const Response response = follow({.url = url_of(revision, path)});
+      if (response.succeeded() || !response.redirect.empty()) {
+        return read_description(response, path);
+      }
+      const std::string code = response.header("x-error-code");
+      if (response.status == 404 && (code.empty() || code == "EntryNotFound")) {
+        return std::nullopt;
+      }
+      refuse(response, revision);
+    } catch (const TransientError& error) {
+      if (failures == kMetadataTries) {
+        fail("cannot reach {}: {}", settings_.endpoint, error.what());
+      }
+      back_off(failures);
+    }
+  }
+}
+
+void Client::download_rest(const RemoteFile& file, PartialFile& partial,
+                           const std::function<void()>& advanced) {
+  constexpr int kPartialContent = 206;
+  bool started = false;
+  const auto receive = [&](const Response& response, std::string_view data) {
+    if (!std::exchange(started, true)) {
+      if (response.status != kPartialContent) {
+        partial.clear();  // The server ignores ranges and sends it all.
+      } else if (!response.header("content-range")
+                      .starts_with(fmt::format("bytes {}-", partial.bytes()))) {
+        partial.clear();
+        throw TransientError("the server sent the wrong range");
+      }
+    }
+    partial.append(data);
+    advanced();
+  };
+  const Response response = follow(
+      {.url = url_of(file.commit, file.path), .first_byte = partial.bytes(), .receive = receive});
+  if (!response.succeeded()) {
+    refuse(response, file.commit);
+  }
+  if (partial.bytes() < file.bytes) {
+    throw TransientError("the server ended it early");
+  }
+}
+
+void Client::download_with_retries(const RemoteFile& file, PartialFile& partial,
+                                   const std::function<void()>& advanced) {
+  uint64_t furthest = partial.bytes();
+  int failures = 0;
+  while (partial.bytes() < file.bytes) {
+    try {
+      download_rest(file, partial, advanced);
+    } catch (const TransientError& error) {
+      failures = partial.bytes() > furthest ? 1 : failures + 1;
+      furthest = std::max(furthest, partial.bytes());
+      if (failures == kDownloadTries) {
+        fail("{} stopped at byte {} of {} ({}); run the command again to resume", file.path,
+             partial.bytes(), file.bytes, error.what());
+      }
+      observer_.notice(fmt::format("{}: {}; trying again", file.path, error.what()));
+      back_off(failures);
+    }
+  }
+}
+
+void Client::download(const RemoteFile& file, PartialFile& partial,
+                      const std::function<void()>& advanced) {
+  // The first try may build on a damaged start from an earlier run.
+  for (int tries = 0; tries < 2; ++tries) {
+    download_with_retries(file, partial, advanced);
+    if (partial.matches_etag()) {
+      return;
+    }
+    partial.clear();
+  }
+  fail("{} arrived damaged twice: its hash is not {}", file.path, file.etag);
+}
+
+}  // namespace sloop::hub

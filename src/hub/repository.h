@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+
+namespace sloop::hub {
+
+struct RepositoryName {
+  std::string name;  // OWNER/NAME
+  std::string revision = "main";
+};
+
+struct RemoteFile {
+  std::string path;
+  std::string commit;
+  std::string etag;  // The content's SHA-256 for a large file, Git's SHA-1 for a small one.
+  uint64_t bytes = 0;
+};
+
+// Either may throw, to stop a download that can later resume.
+struct Observer {
+  // The bytes count every file of one batch, such as all the shards.
+  std::function<void(const std::string& file, uint64_t done, uint64_t total)> progress =
+      [](const std::string&, uint64_t, uint64_t) {};
+  // One line that explains a delay or a fallback.
+  std::function<void(const std::string&)> notice = [](const std::string&) {};
+};
+
+}  // namespace sloop::hub

@@ -1,0 +1,28 @@
+#pragma once
+
+// From what a user calls a model to files on this machine.
+
+#include <filesystem>
+#include <string>
+
+#include "hub/repository.h"
+#include "hub/settings.h"
+
+namespace sloop::hub {
+
+// What is needed besides config.json and generation_config.json.
+struct Parts {
+  bool text = false;  // The tokenizer and the chat template.
+  bool weights = false;
+};
+
+// `model` is a folder or file, which is returned as it is, or OWNER/NAME[@REVISION], which gives
+// its snapshot in the cache. The hub is asked only for what the cache lacks.
+std::filesystem::path resolve(const std::string& model, Parts parts, const Settings& settings,
+                              const Observer& observer);
+
+// Brings all parts of OWNER/NAME[@REVISION] up to date and returns the snapshot.
+std::filesystem::path pull(const std::string& name, const Settings& settings,
+                           const Observer& observer);
+
+}  // namespace sloop::hub
