@@ -7,12 +7,12 @@
 
 namespace sloop {
 
-enum class Role { kSystem, kUser, kAssistant, kTool };
+enum class Role { system, user, assistant, tool };
 
 struct ContentPart {
-  enum class Kind { kText, kImage, kVideo, kAudio };
+  enum class Kind { text, image, video, audio };
 
-  Kind kind = Kind::kText;
+  Kind kind = Kind::text;
   std::string value;  // The text, or where the media is: a URL or base64.
 };
 
@@ -23,7 +23,7 @@ struct ToolCall {
 };
 
 struct Message {
-  Role role = Role::kUser;
+  Role role = Role::user;
   std::vector<ContentPart> content;
   std::optional<std::string> reasoning;
   std::vector<ToolCall> tool_calls;
@@ -35,7 +35,7 @@ inline Message text_message(Role role, std::string text) {
   return {.role = role, .content = {{.value = std::move(text)}}};
 }
 
-enum class Thinking { kDefault, kOn, kOff };
+enum class Thinking { model_default, on, off };
 
 // What a model is asked, in no protocol's terms.
 struct Conversation {
@@ -43,7 +43,7 @@ struct Conversation {
   // Each is a JSON object, {"type": "function", "function": {...}}. It is kept as text because
   // templates print it, and its key order is part of the prompt.
   std::vector<std::string> tools;
-  Thinking thinking = Thinking::kDefault;
+  Thinking thinking = Thinking::model_default;
   // More variables for the template, such as reasoning_effort: a JSON object.
   std::string template_options = "{}";
   // Whether the prompt ends by opening the assistant's turn.

@@ -31,7 +31,7 @@ class OutputParser {
   OutputDelta finish();
 
  private:
-  enum class State { kStart, kReasoningStart, kReasoning, kAnswerStart, kAnswer };
+  enum class State { start, reasoning_start, reasoning, answer_start, answer };
 
   void advance(OutputDelta& delta);
   void read_start();

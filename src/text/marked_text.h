@@ -7,8 +7,8 @@
 
 namespace sloop {
 
-// Who wrote a piece of a prompt: the checkpoint's chat template, or whoever sent the conversation.
-enum class Origin { kTemplate, kData };
+// Who wrote a piece of a prompt: markup is by the chat template, data by whoever sent the messages.
+enum class Origin { markup, data };
 
 // Text in which every byte has an origin, so that data can never spell a control token.
 class MarkedText {
@@ -22,8 +22,8 @@ class MarkedText {
 
   // Whether any byte in [begin, end) is data.
   bool has_data(size_t begin, size_t end) const;
-  // kData if any byte is data.
-  Origin origin() const { return data_.empty() ? Origin::kTemplate : Origin::kData; }
+  // Origin::data if any byte is data.
+  Origin origin() const { return data_.empty() ? Origin::markup : Origin::data; }
 
   void append(std::string_view text, Origin origin);
   // Appends the bytes [begin, end) of another text.

@@ -19,7 +19,7 @@ class Tokenizer {
   // The ids of the `tokenizers` library's encode(text, add_special_tokens=False). Bytes that are
   // not UTF-8 are encoded as the bytes they are.
   std::vector<int32_t> encode(std::string_view text) const {
-    return encode_marked(MarkedText(text, Origin::kTemplate));
+    return encode_marked(MarkedText(text, Origin::markup));
   }
 
   // The same, except that a control token is recognised only where the template wrote all of it.
