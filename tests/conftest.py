@@ -10,7 +10,7 @@ import pytest
 from tools.recipes import SMALL
 
 ROOT = Path(__file__).resolve().parent.parent
-REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+REAL_MODEL = os.environ.get("SLOOP_REAL_MODEL", "HuggingFaceTB/SmolLM2-135M-Instruct")
 
 
 @pytest.fixture(scope="session")

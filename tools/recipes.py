@@ -9,6 +9,8 @@ from typing import Any
 
 Config = dict[str, Any]
 
+SMALL_VOCABULARY = 517
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -25,7 +27,7 @@ def _decoder(architecture: str, model_type: str, **settings: Any) -> Config:
     return {
         "architectures": [architecture],
         "model_type": model_type,
-        "vocab_size": 517,
+        "vocab_size": SMALL_VOCABULARY,
         "hidden_size": 120,
         "intermediate_size": 200,
         "num_hidden_layers": 2,
@@ -33,7 +35,8 @@ def _decoder(architecture: str, model_type: str, **settings: Any) -> Config:
         "num_key_value_heads": 2,
         "hidden_act": "silu",
         "max_position_embeddings": 4096,
-        "rms_norm_eps": 1e-5,
+        # Large enough to show in the logits.
+        "rms_norm_eps": 0.25,
         "tie_word_embeddings": False,
         "bos_token_id": 1,
         "eos_token_id": 2,
@@ -49,6 +52,8 @@ def _hybrid(**settings: Any) -> Config:
         "num_hidden_layers": 4,
         "layer_types": ["linear_attention"] * 3 + ["full_attention"],
         "head_dim": 48,
+        # The delta rule's results are small, and a larger one would mute them.
+        "rms_norm_eps": 1e-4,
         "rope_parameters": {
             "rope_type": "default",
             "rope_theta": 3000.0,

@@ -1,0 +1,120 @@
+"""Mistakes that an engine might make, each expressed as a change to a random checkpoint.
+
+A right engine computes from the changed checkpoint what a wrong one would from the original. A
+change to tensors touches one layer only, so it is quieter than the real mistake would be.
+"""
+
+import json
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tools.recipes import Config
+
+Tensor = Any  # A torch.Tensor. PyTorch is imported only when a mistake is planted.
+
+
+@dataclass(frozen=True)
+class Mistake:
+    recipe: str
+    settings: Config = field(default_factory=dict)
+    rope_settings: Config = field(default_factory=dict)
+    # By the end of the tensor's name. Each function changes its tensor in place.
+    tensors: dict[str, Callable[[Tensor], object]] = field(default_factory=dict)
+
+    def plant(self, source: Path, folder: Path) -> Path:
+        from safetensors.torch import load_file, save_file
+
+        shutil.copytree(source, folder)
+        config = json.loads((folder / "config.json").read_text())
+        text_config = config.get("text_config", config)
+        text_config.update(self.settings)
+        if self.rope_settings:
+            text_config["rope_parameters"].update(self.rope_settings)
+        (folder / "config.json").write_text(json.dumps(config))
+
+        for shard in source.glob("*.safetensors"):
+            tensors = {name: tensor.clone() for name, tensor in load_file(shard).items()}
+            for ending, change in self.tensors.items():
+                for name in tensors:
+                    if name.endswith(ending):
+                        change(tensors[name])
+            save_file(tensors, folder / shard.name, metadata={"format": "pt"})
+        return folder
+
+
+def _fill(recipe: str, ending: str, value: float) -> Mistake:
+    return Mistake(recipe, tensors={ending: lambda tensor: tensor.fill_(value)})
+
+
+def _swap_halves(rows: Tensor) -> None:
+    rows.copy_(rows.roll(len(rows) // 2, dims=0))
+
+
+def _swap_delta_key_heads(channels: Tensor) -> None:
+    # The recipe's queries, then its keys: two heads of 24 each.
+    _swap_halves(channels[:48])
+    _swap_halves(channels[48:96])
+
+
+def _drop_attention_gate(rows: Tensor) -> None:
+    # Each of the recipe's six heads has its query rows, then its gate rows.
+    rows.unflatten(0, (6, 2, -1))[:, 1].zero_()
+
+
+MISTAKES = {
+    # Norms. The hybrid's scale by 1 + w, except the one in its delta rule.
+    "input_norm_weight_dropped": _fill("llama", "1.input_layernorm.weight", 1),
+    "mlp_norm_weight_dropped": _fill("qwen3_5", "3.post_attention_layernorm.weight", 0),
+    "final_norm_weight_dropped": _fill("qwen3_5", "language_model.norm.weight", 0),
+    "query_norm_weight_dropped": _fill("qwen3_5", "3.self_attn.q_norm.weight", 0),
+    "key_norm_weight_dropped": _fill("qwen3", "1.self_attn.k_norm.weight", 1),
+    "norm_epsilon_assumed": Mistake("qwen3", settings={"rms_norm_eps": 1e-6}),
+    # Positions.
+    "hybrid_rope_base_assumed": Mistake("qwen3_5", rope_settings={"rope_theta": 10000.0}),
+    "rope_base_assumed": Mistake("qwen3", settings={"rope_theta": 10000.0}),
+    "rotary_share_assumed": Mistake(
+        "qwen3_5", rope_settings={"partial_rotary_factor": 0.25, "mrope_section": [2, 2, 2]}
+    ),
+    "llama3_scaling_dropped": Mistake("llama_tied_llama3", settings={"rope_scaling": None}),
+    "yarn_ramp_assumed": Mistake("llama_yarn", rope_settings={"beta_fast": 16.0}),
+    "yarn_attention_factor_dropped": Mistake("llama_yarn", rope_settings={"attention_factor": 1.0}),
+    # Attention.
+    "attention_heads_misgrouped": Mistake(
+        "qwen3",
+        tensors={
+            "1.self_attn.k_proj.weight": _swap_halves,
+            "1.self_attn.v_proj.weight": _swap_halves,
+        },
+    ),
+    "attention_gate_dropped": Mistake(
+        "qwen3_5", tensors={"3.self_attn.q_proj.weight": _drop_attention_gate}
+    ),
+    "query_bias_dropped": _fill("qwen2", "2.self_attn.q_proj.bias", 0),
+    "key_bias_dropped": _fill("qwen2", "2.self_attn.k_proj.bias", 0),
+    "value_bias_dropped": _fill("qwen2", "2.self_attn.v_proj.bias", 0),
+    "window_off_by_one": Mistake("qwen2", settings={"sliding_window": 46}),
+    "window_on_every_layer": Mistake("qwen2", settings={"max_window_layers": 0}),
+    # The delta rule.
+    "delta_heads_misgrouped": Mistake(
+        "qwen3_5",
+        tensors={
+            "2.linear_attn.in_proj_qkv.weight": _swap_delta_key_heads,
+            "2.linear_attn.conv1d.weight": _swap_delta_key_heads,
+        },
+    ),
+    "convolution_reversed": Mistake(
+        "qwen3_5", tensors={"2.linear_attn.conv1d.weight": lambda taps: taps.copy_(taps.flip(-1))}
+    ),
+    "decay_dropped": _fill("qwen3_5", "2.linear_attn.A_log", -30),
+    "decay_bias_dropped": _fill("qwen3_5", "2.linear_attn.dt_bias", 0),
+    "write_strength_dropped": _fill("qwen3_5", "2.linear_attn.in_proj_b.weight", 0),
+    "delta_norm_weight_dropped": _fill("qwen3_5", "2.linear_attn.norm.weight", 1),
+    "delta_gate_misplaced": Mistake(
+        "qwen3_5", tensors={"2.linear_attn.in_proj_z.weight": _swap_halves}
+    ),
+    # The MLP.
+    "mlp_gate_misplaced": Mistake("llama", tensors={"1.mlp.gate_proj.weight": _swap_halves}),
+}
