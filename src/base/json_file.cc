@@ -70,4 +70,10 @@ nlohmann::json read_json_file(const std::filesystem::path& path, size_t max_byte
   return parse_json(read_text_file(path, max_bytes), path.string());
 }
 
+std::string printable(std::string_view text) {
+  constexpr size_t kMaxBytes = 200;
+  return nlohmann::json(text.substr(0, kMaxBytes))
+      .dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
 }  // namespace sloop

@@ -24,4 +24,7 @@ nlohmann::json parse_json(std::string_view text, std::string_view origin);
 nlohmann::json read_json_file(const std::filesystem::path& path,
                               size_t max_bytes = kMaxTextFileBytes);
 
+// Text from a file as a short quoted string, fit for a one-line message.
+std::string printable(std::string_view text);
+
 }  // namespace sloop

@@ -1,1 +1,3 @@
-sloop_library(weights SOURCES matrix_source.cc LINK sloop_base)
+sloop_library(weights
+  SOURCES checkpoint.cc matrix_source.cc random_weights.cc safetensors.cc
+  LINK sloop_base)

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "weights/matrix_source.h"
+#include "weights/safetensors.h"
+
+namespace sloop {
+
+// What stands in for a tensor when the weights are random: nearly normal values.
+struct Distribution {
+  float mean = 0;
+  float deviation = 0;
+};
+
+// A model's tensors by name. Each lookup fails, naming the tensor, if it is missing, is quantised,
+// or has a shape other than the one asked for.
+class WeightSource {
+ public:
+  WeightSource() = default;
+  WeightSource(const WeightSource&) = delete;
+  WeightSource& operator=(const WeightSource&) = delete;
+  virtual ~WeightSource() = default;
+
+  [[nodiscard]] virtual bool has(const std::string& name) const = 0;
+  // Whether both tensors are stored, and hold different bytes.
+  [[nodiscard]] virtual bool differ(const std::string& first, const std::string& second) const = 0;
+
+  // Reads none of the data. The part is valid while this source lives.
+  [[nodiscard]] virtual MatrixPart matrix(const std::string& name, int rows, int columns) const = 0;
+  // A small tensor, widened.
+  [[nodiscard]] virtual std::vector<float> values(const std::string& name, const Shape& shape,
+                                                  Distribution random) const = 0;
+
+  // Gives back the host memory that reading has taken.
+  virtual void drop_pages() const = 0;
+};
+
+}  // namespace sloop
