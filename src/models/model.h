@@ -32,7 +32,7 @@ struct ModelInfo {
   std::vector<CacheGeometry> caches;
 };
 
-// Called after each matrix. It cancels the load by throwing.
+// Called before each matrix, and at the end. It cancels the load by throwing.
 using LoadProgress = std::function<void(size_t loaded_bytes, size_t total_bytes)>;
 
 // A model of any family on one back end, which must outlive it.
@@ -55,6 +55,7 @@ class Model {
 
   // Appends the batch to the caches, and writes a row of logits() for each of its outputs.
   void forward(const Batch& batch, const Caches& caches) const;
+  // F32 [the limit on outputs, vocabulary].
   [[nodiscard]] Tensor logits() const;
 
  private:

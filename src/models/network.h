@@ -35,11 +35,9 @@ class Network {
   Network& operator=(const Network&) = delete;
   virtual ~Network() = default;
 
-  // Calls nothing but ops, so that it can be recorded. Fills the first rows of logits().
+  // Calls nothing but ops, so that it can be recorded. Its result is Activation::logits.
   virtual void forward(const Pass& pass) const = 0;
 
-  // F32 [the most outputs of a batch, vocabulary].
-  [[nodiscard]] virtual Tensor logits() const = 0;
   // The longest sequence that the model was made for.
   [[nodiscard]] virtual int context_tokens() const = 0;
 };

@@ -1,0 +1,91 @@
+#include "models/blocks/attention.h"
+
+#include <fmt/core.h>
+
+#include <cmath>
+
+namespace sloop {
+
+AttentionConfig read_attention_config(const Config& config, ModelBuilder& builder,
+                                      RopeStyle rope_style, std::optional<int> usual_head_size) {
+  const int query_heads = config.integer("num_attention_heads", kHeadCountRange);
+  const int kv_heads = config.integer("num_key_value_heads", kHeadCountRange, query_heads);
+  if (query_heads % kv_heads != 0) {
+    config.refuse("num_key_value_heads",
+                  fmt::format("must divide num_attention_heads, which is {}", query_heads));
+  }
+
+  const int hidden = config.integer("hidden_size", kHiddenRange);
+  const int head_size =
+      config.integer("head_dim", {2, kMaxHeadSize}, usual_head_size.value_or(hidden / query_heads));
+  if (head_size < 2 || head_size > kMaxHeadSize || head_size % 2 != 0) {
+    config.refuse(config.has("head_dim") ? "head_dim" : "hidden_size",
+                  fmt::format("that gives heads of size {}, which must be even and from 2 to {}",
+                              head_size, kMaxHeadSize));
+  }
+  return {.geometry = {.query_heads = query_heads, .kv_heads = kv_heads, .head_size = head_size},
+          .rope = read_rope_table(config, head_size, rope_style).place(builder)};
+}
+
+std::vector<int> read_layer_windows(const Config& config, int layers) {
+  const bool enabled = config.flag("use_sliding_window", false);
+  const int window = enabled ? config.integer("sliding_window", kContextRange) : 0;
+  const std::vector<std::string> types = config.texts("layer_types", layers);
+
+  std::vector<int> windows(layers);
+  for (int index = 0; index < layers; ++index) {
+    if (types.empty()) {
+      const bool slides =
+          enabled && index >= config.integer("max_window_layers", {0, kLayerRange.most}, 28);
+      windows[index] = slides ? window : 0;
+    } else if (enabled && types[index] == "sliding_attention") {
+      windows[index] = window;
+    } else if (types[index] != "full_attention") {
+      config.refuse("layer_types", fmt::format("layer {} must be full_attention, or "
+                                               "sliding_attention with use_sliding_window on",
+                                               index));
+    }
+  }
+  return windows;
+}
+
+AttentionBlock::AttentionBlock(const Layer& layer, const AttentionConfig& config)
+    : geometry_(config.geometry),
+      rope_(config.rope),
+      cache_(layer.builder.declare_cache(geometry_)) {
+  ModelBuilder& builder = layer.builder;
+  const std::vector<Module> inputs = {layer.module("self_attn.q_proj", geometry_.query_width()),
+                                      layer.module("self_attn.k_proj", geometry_.kv_width()),
+                                      layer.module("self_attn.v_proj", geometry_.kv_width())};
+  input_ = {.norm = layer.norm("input_layernorm", layer.hidden),
+            .weight = builder.matrix(inputs, layer.hidden),
+            .bias = config.input_bias ? builder.bias(inputs) : nullptr};
+  if (config.head_norms) {
+    query_norm_ = layer.norm("self_attn.q_norm", geometry_.head_size);
+    key_norm_ = layer.norm("self_attn.k_norm", geometry_.head_size);
+  }
+  const Module output = layer.module("self_attn.o_proj", layer.hidden);
+  output_ = {.weight = builder.matrix({output}, geometry_.output_width()),
+             .bias = config.output_bias ? builder.bias({output}) : nullptr,
+             .epilogue = Epilogue::add};
+  projected_ = builder.activations(Activation::projected, geometry_.input_width());
+  mixed_ = builder.activations(Activation::mixed, geometry_.output_width());
+}
+
+void AttentionBlock::forward(const Pass& pass, const Tensor& residual) const {
+  const Tensor projected = projected_.first_rows(residual.rows);
+  const Tensor mixed = mixed_.first_rows(residual.rows);
+  input_.apply(pass, residual, projected);
+  pass.backend.attention({.batch = pass.batch,
+                          .geometry = geometry_,
+                          .input = projected,
+                          .query_norm = query_norm_,
+                          .key_norm = key_norm_,
+                          .rope = rope_,
+                          .scale = 1 / std::sqrt(static_cast<float>(geometry_.head_size)),
+                          .cache = pass.caches.paged(cache_),
+                          .output = mixed});
+  output_.apply(pass, mixed, residual);
+}
+
+}  // namespace sloop

@@ -1,0 +1,65 @@
+#pragma once
+
+// What every block is made from.
+
+#include <string>
+
+#include "models/builder.h"
+#include "models/config.h"
+#include "models/network.h"
+
+namespace sloop {
+
+// Limits on a config, far above any published model.
+inline constexpr Config::Range kLayerRange{1, 512};
+inline constexpr Config::Range kHeadCountRange{1, 256};
+inline constexpr Config::Range kHiddenRange{1, 1 << 16};
+inline constexpr Config::Range kMlpWidthRange{1, 1 << 18};
+inline constexpr Config::Range kVocabularyRange{1, 1 << 21};
+inline constexpr Config::Range kContextRange{1, 1 << 24};
+
+struct NormStyle {
+  float epsilon = 0;
+  float offset = 0;  // A norm scales by offset + w.
+};
+
+Norm load_norm(ModelBuilder& builder, const std::string& module, int size, NormStyle style);
+
+// One layer of a model, for its blocks to build themselves in.
+struct Layer {
+  ModelBuilder& builder;
+  std::string prefix;  // Of its tensors' names, such as "model.layers.3.".
+  int hidden = 0;
+  NormStyle norm_style;
+
+  [[nodiscard]] Norm norm(const char* module, int size) const {
+    return load_norm(builder, prefix + module, size, norm_style);
+  }
+  [[nodiscard]] Module module(const char* name, int rows) const { return {prefix + name, rows}; }
+};
+
+// The weights of one Linear op.
+struct Projection {
+  Norm norm;
+  const Matrix* weight = nullptr;
+  const float* bias = nullptr;
+  Epilogue epilogue = Epilogue::store;
+
+  void apply(Backend& backend, RowRole role, const Tensor& input, const Tensor& output) const;
+  void apply(const Pass& pass, const Tensor& input, const Tensor& output) const {
+    apply(pass.backend, pass.batch.shape.role, input, output);
+  }
+};
+
+// A sublayer. It reads the residual stream, and adds its result to it.
+class Block {
+ public:
+  Block() = default;
+  Block(const Block&) = delete;
+  Block& operator=(const Block&) = delete;
+  virtual ~Block() = default;
+
+  virtual void forward(const Pass& pass, const Tensor& residual) const = 0;
+};
+
+}  // namespace sloop

@@ -1,0 +1,75 @@
+#include "models/blocks/decoder.h"
+
+#include <fmt/core.h>
+
+#include "models/blocks/rope.h"
+
+namespace sloop {
+namespace {
+
+// Text-only models, models with a vision tower, and exports of either, name their tensors apart.
+std::string find_prefix(const WeightSource& source) {
+  for (const std::string prefix : {"model.", "model.language_model.", "language_model.", ""}) {
+    if (source.has(prefix + "embed_tokens.weight") ||
+        source.has(prefix + "layers.0.input_layernorm.weight")) {
+      return prefix;
+    }
+  }
+  return "model.";
+}
+
+}  // namespace
+
+DecoderConfig read_decoder_config(const Config& config) {
+  if (!config.flag("is_causal", true)) {
+    config.refuse("is_causal", "only causal models are supported");
+  }
+  return {.layers = config.integer("num_hidden_layers", kLayerRange),
+          .hidden = config.integer("hidden_size", kHiddenRange),
+          .vocabulary = config.integer("vocab_size", kVocabularyRange),
+          .context_tokens = read_context_tokens(config),
+          .norm_style = {.epsilon = static_cast<float>(config.positive("rms_norm_eps", 1e-6))},
+          .tied = config.flag("tie_word_embeddings", false)};
+}
+
+Decoder::Decoder(ModelBuilder& builder, const DecoderConfig& config)
+    : config_(config), prefix_(find_prefix(builder.source())) {
+  const Module table{prefix_ + "embed_tokens", config.vocabulary};
+  // A fine-tune may train the head apart and leave the config as it was. As in transformers, the
+  // files then win.
+  const bool tied =
+      config.tied && !builder.source().differ("lm_head.weight", table.name + ".weight");
+  embedding_ = builder.matrix({table}, config.hidden,
+                              tied ? MatrixUse::tied_embedding : MatrixUse::embedding);
+  head_ = {.norm = load_norm(builder, prefix_ + "norm", config.hidden, config.norm_style),
+           .weight =
+               tied ? embedding_ : builder.matrix({{"lm_head", config.vocabulary}}, config.hidden)};
+  residual_ = builder.activations(Activation::residual, config.hidden);
+  selected_ = builder.activations(Activation::selected, config.hidden);
+  logits_ = builder.activations(Activation::logits, config.vocabulary);
+}
+
+Layer Decoder::layer(ModelBuilder& builder, int index) const {
+  return {.builder = builder,
+          .prefix = fmt::format("{}layers.{}.", prefix_, index),
+          .hidden = config_.hidden,
+          .norm_style = config_.norm_style};
+}
+
+void Decoder::forward(const Pass& pass) const {
+  const BatchShape& shape = pass.batch.shape;
+  const Tensor residual = residual_.first_rows(shape.rows);
+  pass.backend.embed({.batch = pass.batch, .table = embedding_, .output = residual});
+  for (const auto& block : blocks_) {
+    block->forward(pass, residual);
+  }
+  if (shape.outputs == 0) {
+    return;
+  }
+  const Tensor selected = selected_.first_rows(shape.outputs);
+  pass.backend.select_outputs({.batch = pass.batch, .input = residual, .output = selected});
+  // Few rows reach the head, so even a prompt's take the kernels that are made for few.
+  head_.apply(pass.backend, RowRole::generated, selected, logits_.first_rows(shape.outputs));
+}
+
+}  // namespace sloop

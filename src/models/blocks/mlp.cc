@@ -1,0 +1,34 @@
+#include "models/blocks/mlp.h"
+
+namespace sloop {
+
+MlpConfig read_mlp_config(const Config& config) {
+  const std::string activation = config.text("hidden_act", "silu");
+  if (activation != "silu" && activation != "swish") {
+    config.refuse("hidden_act", "only silu is supported");
+  }
+  if (config.flag("mlp_bias", false)) {
+    config.refuse("mlp_bias", "biases in the MLP are not supported");
+  }
+  return {.width = config.integer("intermediate_size", kMlpWidthRange)};
+}
+
+MlpBlock::MlpBlock(const Layer& layer, const MlpConfig& config) {
+  ModelBuilder& builder = layer.builder;
+  const std::vector<Module> inputs = {layer.module("mlp.gate_proj", config.width),
+                                      layer.module("mlp.up_proj", config.width)};
+  gate_and_up_ = {.norm = layer.norm("post_attention_layernorm", layer.hidden),
+                  .weight = builder.matrix(inputs, layer.hidden, MatrixUse::gated_projection),
+                  .epilogue = Epilogue::silu_gate};
+  down_ = {.weight = builder.matrix({layer.module("mlp.down_proj", layer.hidden)}, config.width),
+           .epilogue = Epilogue::add};
+  mixed_ = builder.activations(Activation::mixed, config.width);
+}
+
+void MlpBlock::forward(const Pass& pass, const Tensor& residual) const {
+  const Tensor mixed = mixed_.first_rows(residual.rows);
+  gate_and_up_.apply(pass, residual, mixed);
+  down_.apply(pass, mixed, residual);
+}
+
+}  // namespace sloop

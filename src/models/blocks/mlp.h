@@ -1,0 +1,26 @@
+#pragma once
+
+#include "models/blocks/block.h"
+
+namespace sloop {
+
+struct MlpConfig {
+  int width = 0;
+};
+
+MlpConfig read_mlp_config(const Config& config);
+
+// down(silu(gate(x)) * up(x))
+class MlpBlock final : public Block {
+ public:
+  MlpBlock(const Layer& layer, const MlpConfig& config);
+
+  void forward(const Pass& pass, const Tensor& residual) const override;
+
+ private:
+  Projection gate_and_up_;
+  Projection down_;
+  Tensor mixed_;
+};
+
+}  // namespace sloop

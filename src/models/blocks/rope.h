@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "models/builder.h"
+#include "models/config.h"
+
+namespace sloop {
+
+enum class RopeStyle : uint8_t {
+  whole_head,  // Every dimension turns with the token's position.
+  // The first partial_rotary_factor of a head turns; pairs take time, height and width in turn.
+  partial_interleaved,
+};
+
+// A Rope on the host.
+struct RopeTable {
+  std::vector<float> frequencies;
+  std::vector<int32_t> axes;
+  float amplitude = 1;
+
+  [[nodiscard]] Rope place(ModelBuilder& builder) const;
+};
+
+// Reads rope_parameters, or the older rope_theta and rope_scaling. The scaling may be none, linear,
+// llama3 or yarn.
+RopeTable read_rope_table(const Config& config, int head_size, RopeStyle style);
+
+// max_position_embeddings, or what YaRN stretches the trained context to if that is more.
+int read_context_tokens(const Config& config);
+
+}  // namespace sloop

@@ -1,0 +1,37 @@
+#include "models/builder.h"
+
+#include <utility>
+
+namespace sloop {
+
+const Matrix* ModelBuilder::matrix(const std::vector<Module>& modules, int columns, MatrixUse use) {
+  MatrixSource stack{.columns = columns, .gated = use == MatrixUse::gated_projection};
+  for (const Module& module : modules) {
+    stack.parts.push_back(source_.matrix(module.name + ".weight", module.rows, columns));
+    parameters_ += int64_t{module.rows} * columns;
+  }
+  return place_matrix(std::move(stack), use);
+}
+
+const float* ModelBuilder::bias(const std::vector<Module>& modules) {
+  std::vector<float> joined;
+  for (const Module& module : modules) {
+    const std::vector<float> part = read(module.name + ".bias", {module.rows}, {.deviation = 0.1F});
+    joined.insert(joined.end(), part.begin(), part.end());
+  }
+  return constant(joined);
+}
+
+std::vector<float> ModelBuilder::read(const std::string& name, const Shape& shape,
+                                      Distribution random) {
+  std::vector<float> values = source_.values(name, shape, random);
+  parameters_ += std::ssize(values);
+  return values;
+}
+
+int ModelBuilder::declare_cache(const CacheGeometry& geometry) {
+  caches_.push_back(geometry);
+  return static_cast<int>(caches_.size()) - 1;
+}
+
+}  // namespace sloop

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "models/network.h"
+#include "models/recipe.h"
+#include "weights/weight_source.h"
+
+namespace sloop {
+
+// The tensors that a forward pass works in. All layers share them.
+enum class Activation : uint8_t {
+  residual,
+  projected,  // What a block's input projection gives.
+  mixed,      // What its output projection takes.
+  selected,   // The residual's output rows.
+  logits,
+};
+
+// A module of the checkpoint, such as "model.layers.0.mlp.up_proj", and its number of outputs.
+struct Module {
+  std::string name;
+  int rows = 0;
+};
+
+// Where a family gets its weights, tensors and caches. A family is built twice: by a Survey, which
+// checks and measures what is asked for and hands out null pointers, and then by a Loader.
+class ModelBuilder {
+ public:
+  explicit ModelBuilder(const WeightSource& source) : source_(source) {}
+  ModelBuilder(const ModelBuilder&) = delete;
+  ModelBuilder& operator=(const ModelBuilder&) = delete;
+  virtual ~ModelBuilder() = default;
+
+  [[nodiscard]] const WeightSource& source() const { return source_; }
+  [[nodiscard]] int64_t parameters() const { return parameters_; }
+  [[nodiscard]] const std::vector<CacheGeometry>& caches() const { return caches_; }
+
+  // The modules' weights, stacked into one matrix.
+  const Matrix* matrix(const std::vector<Module>& modules, int columns,
+                       MatrixUse use = MatrixUse::projection);
+  // The modules' biases, end to end.
+  const float* bias(const std::vector<Module>& modules);
+
+  // A small tensor on the host, to be changed as its op needs and given to constant().
+  std::vector<float> read(const std::string& name, const Shape& shape, Distribution random);
+
+  // A copy in back-end memory.
+  template <typename Element>
+  const Element* constant(const std::vector<Element>& values) {
+    return static_cast<const Element*>(place_bytes(std::as_bytes(std::span(values))));
+  }
+
+  // With rows enough for any batch.
+  virtual Tensor activations(Activation which, int columns) = 0;
+
+  // Returns the cache's index in Caches.
+  int declare_cache(const CacheGeometry& geometry);
+
+ private:
+  virtual const Matrix* place_matrix(MatrixSource source, MatrixUse use) = 0;
+  virtual const void* place_bytes(std::span<const std::byte> bytes) = 0;
+
+  const WeightSource& source_;
+  int64_t parameters_ = 0;
+  std::vector<CacheGeometry> caches_;
+};
+
+}  // namespace sloop

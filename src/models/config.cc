@@ -1,0 +1,129 @@
+#include "models/config.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <utility>
+
+#include "base/error.h"
+#include "base/json_file.h"
+
+namespace sloop {
+namespace {
+
+using Json = nlohmann::json;
+
+bool is_within(const Json& value, Config::Range range) {
+  return value.is_number_integer() && value.get<double>() >= range.least &&
+         value.get<double>() <= range.most;
+}
+
+template <typename Predicate>
+bool is_list_of(const Json& value, int count, Predicate predicate) {
+  return value.is_array() && std::cmp_equal(value.size(), count) &&
+         std::all_of(value.begin(), value.end(), predicate);
+}
+
+}  // namespace
+
+Config::Config(std::string_view text, const std::string& origin)
+    : object_(std::make_shared<Json>(parse_json(text, origin))), origin_(origin + ": ") {
+  if (!object_->is_object()) {
+    fail("{} does not hold a JSON object", origin);
+  }
+}
+
+const Json* Config::find(const char* key) const {
+  const auto value = object_->find(key);
+  return value == object_->end() || value->is_null() ? nullptr : &*value;
+}
+
+void Config::refuse(const char* key, std::string_view reason) const {
+  constexpr size_t kMaxShown = 80;
+  const Json* value = find(key);
+  std::string shown = value == nullptr ? "missing" : value->dump();
+  if (shown.size() > kMaxShown) {
+    shown = value->is_array() ? fmt::format("a list of {}", value->size())
+                              : fmt::format("{:.{}}...", shown, kMaxShown);
+  }
+  fail("{}{} is {}, but {}", origin_, key, shown, reason);
+}
+
+Config Config::section(const char* key) const {
+  const Json* value = find(key);
+  if (value != nullptr && !value->is_object()) {
+    refuse(key, "must be an object");
+  }
+  Config inner = *this;
+  inner.object_ = std::make_shared<Json>(value == nullptr ? Json::object() : *value);
+  inner.origin_ = origin_ + key + ".";
+  return inner;
+}
+
+int Config::integer(const char* key, Range range, std::optional<int> fallback) const {
+  const Json* value = find(key);
+  if (value == nullptr && fallback) {
+    return *fallback;
+  }
+  if (value == nullptr || !is_within(*value, range)) {
+    refuse(key, fmt::format("must be a whole number from {} to {}", range.least, range.most));
+  }
+  return value->get<int>();
+}
+
+double Config::positive(const char* key, std::optional<double> fallback) const {
+  // Well inside what a float holds.
+  constexpr double kLeast = 1e-30;
+  constexpr double kMost = 1e30;
+  const Json* value = find(key);
+  if (value == nullptr && fallback) {
+    return *fallback;
+  }
+  if (value == nullptr || !value->is_number() || *value < kLeast || *value > kMost) {
+    refuse(key, fmt::format("must be a number from {} to {}", kLeast, kMost));
+  }
+  return value->get<double>();
+}
+
+bool Config::flag(const char* key, bool fallback) const {
+  const Json* value = find(key);
+  if (value != nullptr && !value->is_boolean()) {
+    refuse(key, "must be true or false");
+  }
+  return value == nullptr ? fallback : value->get<bool>();
+}
+
+std::string Config::text(const char* key, std::optional<std::string> fallback) const {
+  const Json* value = find(key);
+  if (value == nullptr && fallback) {
+    return *fallback;
+  }
+  if (value == nullptr || !value->is_string()) {
+    refuse(key, "must be a string");
+  }
+  return value->get<std::string>();
+}
+
+std::vector<int> Config::integers(const char* key, int count, Range range) const {
+  const Json* value = find(key);
+  if (value == nullptr) {
+    return {};
+  }
+  if (!is_list_of(*value, count, [&](const Json& item) { return is_within(item, range); })) {
+    refuse(key,
+           fmt::format("must list {} whole numbers from {} to {}", count, range.least, range.most));
+  }
+  return value->get<std::vector<int>>();
+}
+
+std::vector<std::string> Config::texts(const char* key, int count) const {
+  const Json* value = find(key);
+  if (value == nullptr) {
+    return {};
+  }
+  if (!is_list_of(*value, count, [](const Json& item) { return item.is_string(); })) {
+    refuse(key, fmt::format("must list {} strings", count));
+  }
+  return value->get<std::vector<std::string>>();
+}
+
+}  // namespace sloop

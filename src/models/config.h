@@ -1,0 +1,45 @@
+#pragma once
+
+#include <memory>
+#include <nlohmann/json_fwd.hpp>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace sloop {
+
+// A model's config.json, or one section of it. A null counts as an absent key. A read fails, naming
+// the file and the key, if the value is of the wrong kind, or is absent and has no fallback.
+class Config {
+ public:
+  // `origin` names the text in errors.
+  Config(std::string_view text, const std::string& origin);
+
+  [[nodiscard]] bool has(const char* key) const { return find(key) != nullptr; }
+  // Empty if it is absent.
+  [[nodiscard]] Config section(const char* key) const;
+
+  struct Range {
+    int least = 1;
+    int most = 1;
+  };
+  [[nodiscard]] int integer(const char* key, Range range, std::optional<int> fallback = {}) const;
+  [[nodiscard]] double positive(const char* key, std::optional<double> fallback = {}) const;
+  [[nodiscard]] bool flag(const char* key, bool fallback) const;
+  [[nodiscard]] std::string text(const char* key, std::optional<std::string> fallback = {}) const;
+  // Lists of exactly `count` items, or empty if the key is absent.
+  [[nodiscard]] std::vector<int> integers(const char* key, int count, Range range) const;
+  [[nodiscard]] std::vector<std::string> texts(const char* key, int count) const;
+
+  // Fails with "FILE: KEY is VALUE, but REASON".
+  [[noreturn]] void refuse(const char* key, std::string_view reason) const;
+
+ private:
+  [[nodiscard]] const nlohmann::json* find(const char* key) const;
+
+  std::shared_ptr<const nlohmann::json> object_;
+  std::string origin_;  // What errors put before a key.
+};
+
+}  // namespace sloop

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "models/builder.h"
+#include "models/model.h"
+#include "models/survey.h"
+#include "ops/memory.h"
+
+namespace sloop {
+
+// All that a loaded model owns in its back end.
+struct ModelMemory {
+  std::vector<std::unique_ptr<Matrix>> matrices;
+  std::vector<DeviceArray<std::byte>> constants;
+  std::map<Activation, DeviceTensor> activations;
+};
+
+// The second build of a model: it puts what the Survey measured into the back end.
+class Loader final : public ModelBuilder {
+ public:
+  Loader(const Survey& survey, const Model& model, const BatchLimits& limits,
+         LoadProgress progress);
+
+  Tensor activations(Activation which, int columns) override;
+
+  // Ends the build.
+  ModelMemory finish();
+
+ private:
+  const Matrix* place_matrix(MatrixSource matrix_source, MatrixUse use) override;
+  const void* place_bytes(std::span<const std::byte> bytes) override;
+  void report_progress() const;
+
+  Backend& backend_;
+  const ModelInfo& info_;
+  LoadProgress progress_;
+  size_t loaded_bytes_ = 0;
+  ModelMemory memory_;
+};
+
+}  // namespace sloop

@@ -1,0 +1,60 @@
+#include "models/qwen3_5/qwen3_5.h"
+
+#include <fmt/core.h>
+
+#include "models/blocks/attention.h"
+#include "models/blocks/decoder.h"
+#include "models/blocks/delta_net.h"
+#include "models/blocks/mlp.h"
+
+namespace sloop {
+namespace {
+
+// Whether each layer has attention, and not DeltaNet.
+std::vector<bool> read_attention_layers(const Config& config, int layers) {
+  const std::vector<std::string> types = config.texts("layer_types", layers);
+  std::vector<bool> attends(layers);
+  for (int index = 0; index < layers; ++index) {
+    if (types.empty()) {
+      attends[index] = (index + 1) % config.integer("full_attention_interval", kLayerRange, 4) == 0;
+    } else if (types[index] == "full_attention") {
+      attends[index] = true;
+    } else if (types[index] != "linear_attention") {
+      config.refuse("layer_types",
+                    fmt::format("layer {} must be full_attention or linear_attention", index));
+    }
+  }
+  return attends;
+}
+
+}  // namespace
+
+std::unique_ptr<Network> build_qwen3_5(const Config& config, ModelBuilder& builder) {
+  const Config text = config.has("text_config") ? config.section("text_config") : config;
+  DecoderConfig shape = read_decoder_config(text);
+  shape.tied = config.flag("tie_word_embeddings", shape.tied);
+  shape.norm_style.offset = 1;
+
+  const MlpConfig mlp = read_mlp_config(text);
+  const DeltaGeometry delta = read_delta_geometry(text);
+  const std::vector<bool> attends = read_attention_layers(text, shape.layers);
+  AttentionConfig attention =
+      read_attention_config(text, builder, RopeStyle::partial_interleaved, /*usual_head_size=*/256);
+  attention.geometry.gated = true;
+  attention.head_norms = true;
+  attention.input_bias = attention.output_bias = text.flag("attention_bias", false);
+
+  auto decoder = std::make_unique<Decoder>(builder, shape);
+  for (int index = 0; index < shape.layers; ++index) {
+    const Layer layer = decoder->layer(builder, index);
+    if (attends[index]) {
+      decoder->add<AttentionBlock>(layer, attention);
+    } else {
+      decoder->add<DeltaNetBlock>(layer, delta);
+    }
+    decoder->add<MlpBlock>(layer, mlp);
+  }
+  return decoder;
+}
+
+}  // namespace sloop

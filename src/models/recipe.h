@@ -1,0 +1,29 @@
+#pragma once
+
+// Which format each matrix is kept in.
+
+#include <cstdint>
+
+#include "weights/formats.h"
+
+namespace sloop {
+
+enum class MatrixUse : uint8_t {
+  projection,
+  gated_projection,  // Gate rows, then up rows.
+  embedding,
+  tied_embedding,  // The head too.
+};
+
+// Small models lose the most to 4 bits, and have the least memory to save.
+constexpr WeightFormat automatic_format(int64_t parameters) {
+  return parameters < 2'000'000'000 ? WeightFormat::q8 : WeightFormat::q4;
+}
+
+// A looked-up row is not averaged with any other, so its error would reach every layer whole.
+constexpr WeightFormat matrix_format(WeightFormat model_format, MatrixUse use) {
+  const bool table = use == MatrixUse::embedding || use == MatrixUse::tied_embedding;
+  return table && model_format == WeightFormat::q4 ? WeightFormat::q8 : model_format;
+}
+
+}  // namespace sloop

@@ -1,0 +1,38 @@
+#include "models/registry.h"
+
+#include <fmt/format.h>
+
+#include <array>
+
+#include "models/llama/llama.h"
+#include "models/qwen2/qwen2.h"
+#include "models/qwen3/qwen3.h"
+#include "models/qwen3_5/qwen3_5.h"
+
+namespace sloop {
+namespace {
+
+constexpr std::array kFamilies = {
+    Family{"llama", build_llama},      //
+    Family{"qwen2", build_qwen2},      //
+    Family{"qwen3", build_qwen3},      //
+    Family{"qwen3_5", build_qwen3_5},  //
+    Family{"qwen3_5_text", build_qwen3_5},
+};
+
+}  // namespace
+
+Family find_family(const Config& config) {
+  const std::string model_type = config.text("model_type", "");
+  std::vector<std::string_view> known;
+  for (const Family& family : kFamilies) {
+    if (family.model_type == model_type) {
+      return family;
+    }
+    known.push_back(family.model_type);
+  }
+  config.refuse("model_type",
+                fmt::format("the known architectures are {}", fmt::join(known, ", ")));
+}
+
+}  // namespace sloop

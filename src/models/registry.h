@@ -1,0 +1,20 @@
+#pragma once
+
+#include <memory>
+#include <string_view>
+
+#include "models/builder.h"
+#include "models/config.h"
+#include "models/network.h"
+
+namespace sloop {
+
+struct Family {
+  std::string_view model_type;
+  std::unique_ptr<Network> (*build)(const Config& config, ModelBuilder& builder);
+};
+
+// Fails, listing the known families, if the config is of none of them.
+Family find_family(const Config& config);
+
+}  // namespace sloop

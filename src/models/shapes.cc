@@ -1,0 +1,88 @@
+#include "models/shapes.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+
+namespace sloop {
+namespace {
+
+// What the sizes of one series have in common.
+struct Series {
+  const char* model_type;
+  int head_size;
+  int vocabulary;
+  int context_tokens;
+  double rope_theta;
+  double norm_epsilon;
+};
+
+constexpr Series kQwen35{"qwen3_5", 256, 248320, 262144, 1e7, 1e-6};
+constexpr Series kQwen3{"qwen3", 128, 151936, 40960, 1e6, 1e-6};
+constexpr Series kQwen25{"qwen2", 64, 151936, 32768, 1e6, 1e-6};
+constexpr Series kMiniCpm5{"llama", 128, 130560, 131072, 5e6, 1e-6};
+constexpr Series kSmolLm2{"llama", 64, 49152, 8192, 1e5, 1e-5};
+
+struct BuiltInShape {
+  const char* name;
+  Series series;
+  int layers;
+  int hidden;
+  int mlp_width;
+  int query_heads;
+  int kv_heads;
+  int delta_value_heads;
+  bool tied;
+};
+
+// clang-format off
+constexpr std::array kShapes = {
+    //            name            series  layers hidden    mlp   q kv delta  tied
+    BuiltInShape{"qwen3.5-0.8b", kQwen35,    24,  1024,  3584,  8, 2,   16, true},
+    BuiltInShape{"qwen3.5-2b",   kQwen35,    24,  2048,  6144,  8, 2,   16, true},
+    BuiltInShape{"qwen3.5-4b",   kQwen35,    32,  2560,  9216, 16, 4,   32, true},
+    BuiltInShape{"qwen3.5-9b",   kQwen35,    32,  4096, 12288, 16, 4,   32, false},
+    BuiltInShape{"qwen3.5-27b",  kQwen35,    64,  5120, 17408, 24, 4,   48, false},
+    BuiltInShape{"qwen3.6-27b",  kQwen35,    64,  5120, 17408, 24, 4,   48, false},
+    BuiltInShape{"qwen3.8-27b",  kQwen35,    64,  5120, 17408, 24, 4,   48, false},
+    BuiltInShape{"qwen3-0.6b",   kQwen3,     28,  1024,  3072, 16, 8,    0, true},
+    BuiltInShape{"qwen2.5-0.5b", kQwen25,    24,   896,  4864, 14, 2,    0, true},
+    BuiltInShape{"minicpm5-2b",  kMiniCpm5,  42,  2048,  6144, 16, 2,    0, false},
+    BuiltInShape{"smollm2-135m", kSmolLm2,   30,   576,  1536,  9, 3,    0, true},
+};
+// clang-format on
+
+// What it leaves out is each family's default.
+std::string config_text(const BuiltInShape& shape) {
+  const Series& series = shape.series;
+  return fmt::format(
+      R"({{"model_type": "{}", "head_dim": {}, "vocab_size": {}, "max_position_embeddings": {},
+           "rope_theta": {}, "rms_norm_eps": {}, "num_hidden_layers": {}, "hidden_size": {},
+           "intermediate_size": {}, "num_attention_heads": {}, "num_key_value_heads": {},
+           "linear_num_value_heads": {}, "tie_word_embeddings": {}}})",
+      series.model_type, series.head_size, series.vocabulary, series.context_tokens,
+      series.rope_theta, series.norm_epsilon, shape.layers, shape.hidden, shape.mlp_width,
+      shape.query_heads, shape.kv_heads, shape.delta_value_heads, shape.tied);
+}
+
+}  // namespace
+
+std::vector<std::string> built_in_shapes() {
+  std::vector<std::string> names(kShapes.size());
+  std::ranges::transform(kShapes, names.begin(), &BuiltInShape::name);
+  return names;
+}
+
+std::optional<std::string> built_in_config(std::string_view name) {
+  const auto lower = [](unsigned char character) { return std::tolower(character); };
+  for (const BuiltInShape& shape : kShapes) {
+    if (std::ranges::equal(name, std::string_view(shape.name), {}, lower)) {
+      return config_text(shape);
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace sloop

@@ -1,0 +1,51 @@
+#include "models/survey.h"
+
+#include <algorithm>
+
+namespace sloop {
+
+Tensor Survey::activations(Activation which, int columns) {
+  widths_[which] = std::max(widths_[which], columns);
+  return {};
+}
+
+const Matrix* Survey::place_matrix(MatrixSource source, MatrixUse use) {
+  matrices_.emplace_back(std::move(source), use);
+  return nullptr;
+}
+
+const void* Survey::place_bytes(std::span<const std::byte> bytes) {
+  constant_bytes_ += bytes.size();
+  return nullptr;
+}
+
+ModelInfo Survey::summarize(std::optional<WeightFormat> format) const {
+  ModelInfo info{.format = format.value_or(automatic_format(parameters())),
+                 .parameters = parameters(),
+                 .vocabulary = widths_.at(Activation::logits),
+                 .weight_bytes = constant_bytes_,
+                 .step_weight_bytes = constant_bytes_,
+                 .caches = caches()};
+  for (auto [source, use] : matrices_) {
+    source.format = matrix_format(info.format, use);
+    const size_t bytes = backend_.matrix_bytes(source);
+    info.weight_bytes += bytes;
+    info.step_weight_bytes += use == MatrixUse::embedding ? 0 : bytes;
+    info.widest_input = std::max(info.widest_input, source.columns);
+  }
+  return info;
+}
+
+std::map<Activation, TensorLayout> Survey::layouts(const BatchLimits& limits) const {
+  std::map<Activation, TensorLayout> layouts;
+  for (const auto& [which, columns] : widths_) {
+    const bool outputs_only = which == Activation::selected || which == Activation::logits;
+    layouts[which] = {
+        .type = which == Activation::logits ? ScalarType::f32 : backend_.activation_type(),
+        .rows = outputs_only ? limits.outputs : std::max(limits.prompt_rows, limits.generated_rows),
+        .columns = columns};
+  }
+  return layouts;
+}
+
+}  // namespace sloop
