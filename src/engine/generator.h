@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -41,7 +42,8 @@ class Generator {
  private:
   void keep_shared_prefix(std::span<const int32_t> prompt);
   void launch(RowRole role, std::span<const int32_t> tokens, int outputs);
-  bool prefill(const GenerationRequest& request);
+  // Returns the first token, or nothing if the request is cancelled.
+  std::optional<int32_t> prefill(const GenerationRequest& request);
   FinishReason decode(const GenerationRequest& request, int32_t token, GenerationResult& result);
 
   Runner& runner_;

@@ -19,7 +19,7 @@ struct EngineOptions {
   int sequences = 1;       // Open at one time.
   int kv_pages = 0;        // Shared by the sequences. 0: a whole context for each.
   int prompt_rows = 4096;  // In one step; rounded up to whole pages.
-  int outputs = 0;         // Rows of logits in one step. 0: one for each sequence.
+  int outputs = 0;         // Rows of logits, and generated rows, in one step; at least `sequences`.
   // Only tokens below this are sampled, since a head may have rows that are no token. 0: all.
   int usable_vocabulary = 0;
   KvFormat kv_format = KvFormat::bf16;
@@ -44,6 +44,10 @@ struct MemoryPlan {
 
 // Fails, with the numbers, if the model does not fit its device.
 MemoryPlan plan_memory(const Model& model, const EngineOptions& options);
+
+// The memory of one layer's cache, for options with no default left open.
+size_t cache_bytes(const Backend& backend, const CacheGeometry& cache,
+                   const EngineOptions& options);
 
 // The bytes of caches that one generated row reads and writes after `cached_tokens`.
 size_t step_cache_bytes(const Model& model, KvFormat kv_format, int cached_tokens);

@@ -27,9 +27,9 @@ class Sequence {
   // The tokens that its caches hold.
   [[nodiscard]] int length() const;
 
-  // Forgets all but the first `length` tokens. Recurrent state cannot go back, so a model that has
-  // any forgets them all.
-  void truncate(int length);
+  // Forgets all but the first `new_length` tokens. Recurrent state cannot go back, so a model that
+  // has any forgets them all.
+  void truncate(int new_length);
 
   // Begins a request: sets how its tokens are drawn, and what the penalties count as its prompt.
   void start_sampling(const SamplingSettings& settings, std::span<const int32_t> prompt);
@@ -38,14 +38,16 @@ class Sequence {
   friend class Runner;
 
   Runner& runner_;
-  SampleRow next_draw_;  // Its `sequence` is the slot.
+  int slot_;
+  SamplingSettings sampling_;
+  int32_t draws_ = 0;
 };
 
 // Tokens that one step appends to one sequence.
 struct Feed {
   Sequence* sequence = nullptr;
   std::span<const int32_t> tokens;
-  int outputs = 0;  // How many of the last tokens give logits.
+  int outputs = 0;  // How many of the last tokens give logits. At most one in a step that samples.
 };
 
 // Runs a model, step by step, over the caches of many sequences. What to run is for its callers.
@@ -53,6 +55,8 @@ class Runner {
  public:
   // Loads the model, which must outlive the runner, and allocates all that the plan lists.
   Runner(Model& model, const MemoryPlan& plan, const LoadProgress& progress = {});
+  Runner(const Runner&) = delete;
+  Runner& operator=(const Runner&) = delete;
 
   [[nodiscard]] const Model& model() const { return model_; }
   [[nodiscard]] const EngineOptions& options() const { return options_; }
@@ -74,8 +78,10 @@ class Runner {
  private:
   friend class Sequence;
 
-  void check(RowRole role, std::span<const Feed> feeds) const;
+  void check(RowRole role, std::span<const Feed> feeds, bool sample) const;
   void extend(int slot, int tokens);
+  // Counts the feeds into their sequences, and describes the step that will cache them.
+  StepBuffer::Tables advance(std::span<const Feed> feeds, bool sample);
   void run(RowRole role, std::span<const Feed> feeds, bool sample);
 
   const Model& model_;

@@ -24,7 +24,7 @@ class SequencePool {
   void close(int slot);
   // Takes or gives back pages to hold `length` tokens. Fails, changing nothing, if too few are
   // free.
-  void resize(int slot, int length);
+  void resize(int slot, int new_length);
 
  private:
   struct Slot {

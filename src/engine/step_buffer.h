@@ -16,7 +16,7 @@ class StepBuffer {
     std::vector<Row> rows;
     std::vector<Segment> segments;
     std::vector<int32_t> output_rows;
-    std::vector<SampleRow> draws;  // One for each output.
+    std::vector<SampleRow> draws;  // One for each output, if the step samples.
   };
 
   struct Uploaded {

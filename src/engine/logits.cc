@@ -1,0 +1,44 @@
+#include "engine/logits.h"
+
+#include <algorithm>
+#include <array>
+
+namespace sloop {
+namespace {
+
+// A row of logits can be a megabyte, and each row of a step has one.
+constexpr int kMaxRowsPerStep = 256;
+
+}  // namespace
+
+EngineOptions logits_options(EngineOptions options, const Model& model, int token_count) {
+  if (options.context_tokens == 0) {
+    options.context_tokens = std::clamp(token_count, 1, model.info().context_tokens);
+  }
+  const int rows = std::min({options.prompt_rows, options.context_tokens, kMaxRowsPerStep});
+  options.prompt_rows = round_up(rows, kPageTokens);
+  options.outputs = options.prompt_rows;
+  return options;
+}
+
+void compute_logits(Runner& runner, std::span<const int32_t> tokens, int decode_last,
+                    const std::function<void(std::span<const float> rows)>& sink) {
+  check_prompt(tokens, runner.model(), runner.options());
+  const auto total = static_cast<int>(tokens.size());
+  const int prompt_end = total - std::clamp(decode_last, 0, total);
+
+  Sequence sequence(runner);
+  const auto step = [&](RowRole role, int count) {
+    const Feed feed{&sequence, tokens.subspan(sequence.length(), count), count};
+    sink(runner.logits(role, std::array{feed}));
+  };
+  while (sequence.length() < prompt_end) {
+    const int remaining = prompt_end - sequence.length();
+    step(RowRole::prompt, Runner::chunk_size(sequence, remaining, runner.options().prompt_rows));
+  }
+  while (sequence.length() < total) {
+    step(RowRole::generated, 1);
+  }
+}
+
+}  // namespace sloop
