@@ -1,10 +1,7 @@
 sloop_library(backends SOURCES factory.cc LINK sloop_ops)
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cpu/CMakeLists.txt)
-  add_subdirectory(cpu)
-  target_link_libraries(sloop_backends PRIVATE sloop_cpu)
-  target_compile_definitions(sloop_backends PRIVATE SLOOP_CPU)
-endif()
+add_subdirectory(cpu)
+target_link_libraries(sloop_backends PRIVATE sloop_cpu)
 
 if(SLOOP_CUDA AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cuda/CMakeLists.txt)
   add_subdirectory(cuda)

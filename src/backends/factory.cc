@@ -5,11 +5,9 @@
 #include <algorithm>
 #include <array>
 
+#include "backends/cpu/backend.h"
 #include "base/error.h"
 
-#ifdef SLOOP_CPU
-#include "backends/cpu/backend.h"
-#endif
 #ifdef SLOOP_CUDA
 #include "backends/cuda/backend.h"
 #endif
@@ -32,9 +30,7 @@ constexpr std::array kDeviceKinds = {
     DeviceKind{"cuda", []() -> std::vector<std::string> { fail("Sloop was built without nvcc"); },
                nullptr},
 #endif
-#ifdef SLOOP_CPU
     DeviceKind{"cpu", cpu::kernel_sets, cpu::make_backend},
-#endif
 };
 
 DeviceStatus probe(const DeviceKind& kind) {

@@ -1,0 +1,216 @@
+#include "backends/cpu/backend.h"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <chrono>
+#include <cstring>
+#include <utility>
+
+#include "backends/cpu/host.h"
+#include "backends/cpu/kernel_set.h"
+#include "base/error.h"
+
+namespace sloop::cpu {
+namespace {
+
+constexpr int kMaxThreads = 1024;
+
+struct Candidate {
+  const char* name;
+  bool (*runs_here)();
+  const KernelSet* kernels;
+};
+
+#ifdef __x86_64__
+// F16C is older than both, and not every compiler can ask for it.
+bool has_avx2() {
+  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+}
+
+bool has_avx512() {
+  return has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
+         __builtin_cpu_supports("avx512vnni");
+}
+#endif
+
+constexpr std::array kCandidates = {
+#ifdef __x86_64__
+    Candidate{"avx512", has_avx512, &avx512::kKernels},
+    Candidate{"avx2", has_avx2, &avx2::kKernels},
+#endif
+    Candidate{"portable", [] { return true; }, &portable::kKernels},
+};
+
+// Every op is done when its call returns.
+class CpuBackend final : public Backend {
+ public:
+  CpuBackend(const Candidate& candidate, int threads)
+      : kernel_set_name_(candidate.name), kernels_(*candidate.kernels), pool_(threads) {}
+
+  [[nodiscard]] DeviceInfo info() const override {
+    const HostMemory memory = host_memory();
+    return {.kind = "cpu",
+            .name = processor_name(),
+            .detail = fmt::format("{} thread{}, {}", pool_.size(), pool_.size() == 1 ? "" : "s",
+                                  kernel_set_name_),
+            .total_bytes = memory.total_bytes,
+            .free_bytes = memory.free_bytes};
+  }
+
+  double measure_read_rate() override {
+    constexpr size_t kPieceBytes = size_t{1} << 16;
+    constexpr size_t kBeyondAnyCacheBytes = size_t{1} << 30;
+    constexpr int kPasses = 5;
+    const size_t bytes = std::min(kBeyondAnyCacheBytes, host_memory().free_bytes / 2);
+    const auto pieces = static_cast<int>(divide_up(bytes, kPieceBytes));
+    const Buffer buffer = map_huge_pages(pieces * kPieceBytes);
+    const auto span_of = [&](int first, int end) {
+      return std::span(buffer.get() + first * kPieceBytes, (end - first) * kPieceBytes);
+    };
+    // Until they are written, all pages are the same page of zeros.
+    pool_.for_ranges(pieces, [&](int first, int end, int) {
+      std::ranges::fill(span_of(first, end), std::byte{1});
+    });
+
+    std::atomic<uint32_t> digest = 0;
+    auto fastest = std::chrono::duration<double>::max();
+    for (int pass = 0; pass < kPasses; ++pass) {
+      const auto start = std::chrono::steady_clock::now();
+      pool_.for_ranges(
+          pieces, [&](int first, int end, int) { digest ^= kernels_.stream(span_of(first, end)); });
+      fastest = std::min<decltype(fastest)>(fastest, std::chrono::steady_clock::now() - start);
+    }
+    return static_cast<double>(pieces * kPieceBytes) / fastest.count();
+  }
+
+  Buffer allocate(size_t bytes) override { return map_pages(bytes); }
+
+  void upload(void* destination, std::span<const std::byte> source) override {
+    std::ranges::copy(source, static_cast<std::byte*>(destination));
+  }
+
+  void download(std::span<std::byte> destination, const void* source) override {
+    std::copy_n(static_cast<const std::byte*>(source), destination.size(), destination.begin());
+  }
+
+  void synchronize() override {}
+
+  std::unique_ptr<Matrix> load_matrix(const MatrixSource& source) override {
+    const MatrixLayout layout(source, kernels_.panel_width);
+    auto matrix = std::make_unique<PackedMatrix>(source, layout, map_huge_pages(layout.bytes()));
+    kernels_.pack(pool_, source, *matrix);
+    return matrix;
+  }
+
+  [[nodiscard]] ScalarType activation_type() const override { return ScalarType::f32; }
+
+  [[nodiscard]] size_t matrix_bytes(const MatrixSource& source) const override {
+    return MatrixLayout(source, kernels_.panel_width).bytes();
+  }
+
+  [[nodiscard]] size_t kv_page_bytes(const AttentionGeometry& geometry,
+                                     KvFormat format) const override {
+    return PageLayout(geometry, format).page_bytes;
+  }
+
+  [[nodiscard]] size_t delta_state_bytes(const DeltaGeometry& geometry) const override {
+    return DeltaStateLayout(geometry).floats * sizeof(float);
+  }
+
+  [[nodiscard]] size_t scratch_bytes(const Workload& workload) const override {
+    const BatchLimits& limits = workload.limits;
+    const int rows = std::max({limits.prompt_rows, limits.generated_rows, limits.outputs});
+    size_t bytes = std::max(linear_scratch_bytes(rows, workload.widest_input),
+                            SampleScratch(workload.vocabulary, pool_.size()).bytes);
+    for (const AttentionGeometry& geometry : workload.attention) {
+      bytes =
+          std::max({bytes, AttentionScratch(geometry, RowRole::prompt, limits.prompt_rows).bytes,
+                    AttentionScratch(geometry, RowRole::generated, limits.generated_rows).bytes});
+    }
+    for (const DeltaGeometry& geometry : workload.delta) {
+      bytes = std::max(bytes, DeltaScratch(geometry, rows).bytes);
+    }
+    return bytes;
+  }
+
+  void reserve_scratch(const Workload& workload) override {
+    const size_t bytes = scratch_bytes(workload);
+    if (bytes > scratch_size_) {
+      scratch_ = map_huge_pages(bytes);
+      scratch_size_ = bytes;
+    }
+  }
+
+  void embed(const Embed& op) override { kernels_.embed(pool_, op); }
+
+  void linear(const Linear& op) override {
+    const size_t bytes = linear_scratch_bytes(op.input.rows, op.weight->columns());
+    kernels_.linear(pool_, op, scratch("linear", bytes));
+  }
+
+  void attention(const Attention& op) override {
+    const AttentionScratch layout(op.geometry, op.batch.shape.role, op.batch.shape.rows);
+    kernels_.attention(pool_, op, scratch("attention", layout.bytes));
+  }
+
+  void delta_rule(const DeltaRule& op) override {
+    const DeltaScratch layout(op.geometry, op.batch.shape.rows);
+    kernels_.delta_rule(pool_, op, scratch("delta_rule", layout.bytes));
+  }
+
+  void select_outputs(const SelectOutputs& op) override {
+    for (int output = 0; output < op.batch.shape.outputs; ++output) {
+      std::memmove(op.output.row<float>(output), op.input.row<float>(op.batch.output_rows[output]),
+                   op.input.columns * sizeof(float));
+    }
+  }
+
+  void sample(const Sample& op) override {
+    const SampleScratch layout(op.logits.columns, pool_.size());
+    kernels_.sample(pool_, op, scratch("sample", layout.bytes));
+  }
+
+  Recording record(std::function<void()> work) override { return work; }
+
+ private:
+  std::byte* scratch(const char* op, size_t bytes) const {
+    if (bytes > scratch_size_) {
+      fail("{} needs {} bytes of scratch memory, but {} are reserved", op, bytes, scratch_size_);
+    }
+    return scratch_.get();
+  }
+
+  const char* kernel_set_name_;
+  KernelSet kernels_;
+  ThreadPool pool_;
+  Buffer scratch_;
+  size_t scratch_size_ = 0;
+};
+
+}  // namespace
+
+std::vector<std::string> kernel_sets() {
+  std::vector<std::string> names;
+  for (const Candidate& candidate : kCandidates) {
+    if (candidate.runs_here()) {
+      names.emplace_back(candidate.name);
+    }
+  }
+  return names;
+}
+
+std::unique_ptr<Backend> make_backend(const std::string& kernels, int threads) {
+  if (threads < 0 || threads > kMaxThreads) {
+    fail("cannot run {} threads; use 1 to {}", threads, kMaxThreads);
+  }
+  for (const Candidate& candidate : kCandidates) {
+    if (kernels == candidate.name && candidate.runs_here()) {
+      return std::make_unique<CpuBackend>(candidate, threads == 0 ? usable_cores() : threads);
+    }
+  }
+  fail("this processor cannot run the kernel set \"{}\"", kernels);
+}
+
+}  // namespace sloop::cpu

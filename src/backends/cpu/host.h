@@ -1,0 +1,32 @@
+#pragma once
+
+// What Linux gives this process: cores and memory.
+
+#include <cstddef>
+#include <filesystem>
+#include <string>
+
+#include "ops/backend.h"
+
+namespace sloop::cpu {
+
+struct HostMemory {
+  size_t total_bytes = 0;
+  size_t free_bytes = 0;  // Counts file caches, which the kernel gives up on demand.
+};
+
+// Within the limits of the process's control groups. `root` is where proc and sys are found.
+HostMemory host_memory(const std::filesystem::path& root = "/");
+
+// Physical cores that the process may run on, within the quota of its control groups.
+int usable_cores(const std::filesystem::path& root = "/");
+
+std::string processor_name();
+
+// Zeros that take no memory until they are written.
+Buffer map_pages(size_t bytes);
+
+// The same for memory that will be used in full, where huge pages spare the TLB.
+Buffer map_huge_pages(size_t bytes);
+
+}  // namespace sloop::cpu

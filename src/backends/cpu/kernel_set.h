@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "backends/cpu/layout.h"
+#include "backends/cpu/thread_pool.h"
+#include "ops/backend.h"
+
+namespace sloop::cpu {
+
+// The kernels of one instruction set. Each op's scratch memory has the size that layout.h gives.
+struct KernelSet {
+  int panel_width = 0;
+  // Quantises `source` into `matrix`, whose memory holds zeros.
+  void (*pack)(ThreadPool& pool, const MatrixSource& source, const PackedMatrix& matrix) = nullptr;
+  void (*embed)(ThreadPool& pool, const Embed& op) = nullptr;
+  void (*linear)(ThreadPool& pool, const Linear& op, std::byte* scratch) = nullptr;
+  void (*attention)(ThreadPool& pool, const Attention& op, std::byte* scratch) = nullptr;
+  void (*delta_rule)(ThreadPool& pool, const DeltaRule& op, std::byte* scratch) = nullptr;
+  void (*sample)(ThreadPool& pool, const Sample& op, std::byte* scratch) = nullptr;
+  // Reads whole cache lines as the matrix kernels do, and returns a digest of them.
+  uint32_t (*stream)(std::span<const std::byte> bytes) = nullptr;
+};
+
+namespace portable {
+extern const KernelSet kKernels;
+}
+namespace avx2 {
+extern const KernelSet kKernels;
+}
+namespace avx512 {
+extern const KernelSet kKernels;
+}
+
+}  // namespace sloop::cpu

@@ -1,0 +1,17 @@
+#pragma once
+
+// The entries of a KernelSet, for the instruction set that is being compiled.
+
+#include "backends/cpu/kernel_set.h"
+#include "backends/cpu/simd/vector.h"
+
+SLOOP_BEGIN_KERNELS
+
+void pack(ThreadPool& pool, const MatrixSource& source, const PackedMatrix& matrix);
+void embed(ThreadPool& pool, const Embed& op);
+void linear(ThreadPool& pool, const Linear& op, std::byte* scratch);
+void attention(ThreadPool& pool, const Attention& op, std::byte* scratch);
+void delta_rule(ThreadPool& pool, const DeltaRule& op, std::byte* scratch);
+void sample(ThreadPool& pool, const Sample& op, std::byte* scratch);
+
+SLOOP_END_KERNELS

@@ -1,0 +1,61 @@
+#include "backends/cpu/layout.h"
+
+#include <algorithm>
+
+namespace sloop::cpu {
+namespace {
+
+constexpr int kGeneratedRowSplits = 8;
+
+size_t padded(int size) {
+  return round_up(size, kHeadPadding);
+}
+
+size_t element_bytes(KvFormat format) {
+  return format == KvFormat::bf16 ? 2 : 1;
+}
+
+size_t scales_bytes(KvFormat format) {
+  return format == KvFormat::bf16 ? 0 : kPageTokens * sizeof(float);
+}
+
+}  // namespace
+
+MatrixLayout::MatrixLayout(const MatrixSource& source, int panel_width)
+    : panels(divide_up(source.rows(), panel_width)),
+      groups(divide_up(source.columns, kGroupSize)),
+      panel_bytes(sizeof(uint32_t) * panel_width / 2 * block_vectors(source.format) * groups) {}
+
+size_t linear_scratch_bytes(int rows, int columns) {
+  return sizeof(float) * rows * round_up(columns, kGroupSize);
+}
+
+PageLayout::PageLayout(const AttentionGeometry& geometry, KvFormat format)
+    : values(element_bytes(format) * kPageTokens * geometry.head_size),
+      key_scales(values + element_bytes(format) * kPageTokens * padded(geometry.head_size)),
+      value_scales(key_scales + scales_bytes(format)),
+      head_bytes(value_scales + scales_bytes(format)),
+      page_bytes(head_bytes * geometry.kv_heads) {}
+
+AttentionScratch::AttentionScratch(const AttentionGeometry& geometry, RowRole role, int rows)
+    : splits(role == RowRole::generated ? kGeneratedRowSplits : 1),
+      queries(static_cast<size_t>(rows) * geometry.query_heads),
+      head_floats(round_up(geometry.head_size, kHeadPadding)),
+      bytes(queries * (sizeof(float) * head_floats * (1 + splits) + sizeof(SoftmaxPart) * splits)) {
+}
+
+DeltaStateLayout::DeltaStateLayout(const DeltaGeometry& geometry)
+    : head_floats(geometry.key_size * padded(geometry.value_size)),
+      history(head_floats * geometry.value_heads),
+      floats(history + padded((geometry.convolution_width - 1) * geometry.channels())) {}
+
+DeltaScratch::DeltaScratch(const DeltaGeometry& geometry, int rows)
+    : head_floats(round_up(std::max(geometry.key_size, geometry.value_size), kHeadPadding)),
+      bytes(sizeof(float) * head_floats * rows * (2 * geometry.key_heads + geometry.value_heads)) {}
+
+SampleScratch::SampleScratch(int vocabulary, int threads)
+    : array_bytes(sizeof(float) * padded(vocabulary)),
+      thread_bytes(3 * array_bytes),
+      bytes(thread_bytes * threads) {}
+
+}  // namespace sloop::cpu

@@ -1,0 +1,135 @@
+#pragma once
+
+// Where things lie in the CPU back end's memory.
+//
+// Weights, keys, values and recurrent state are all kept in panels: strips two vectors wide, stored
+// step after step along the dimension that is summed over. Each lane then accumulates one result in
+// one fixed order, so no sum crosses lanes and none depends on the batch or on the threads.
+
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+#include "ops/backend.h"
+
+namespace sloop::cpu {
+
+// Heads are padded to a multiple of this, which every kernel set's panel width divides.
+inline constexpr int kHeadPadding = 32;
+
+// A matrix is a series of panels, each of `panel_width` rows in two tiles of one vector. In a gated
+// matrix the first tile holds gate rows and the second their up rows. A panel is a series of
+// blocks, one for each group of columns, and a block is a series of vectors with a 32-bit lane for
+// each row of a tile:
+//   q4    1 of headers, then 4 for each tile. Byte b of vector v holds column 8v + b in its low
+//         nibble and column 8v + 4 + b in its high one.
+//   q8    1 of headers, then 8 for each tile. Byte b of vector v holds column 4v + b.
+//   bf16  1 for each column.
+// Headers and BF16 values have the first tile in a lane's low half and the second in its high half.
+constexpr int block_vectors(WeightFormat format) {
+  return static_cast<int>(bits_per_weight(format) * 2 * kGroupSize) / 32;
+}
+
+struct MatrixLayout {
+  MatrixLayout(const MatrixSource& source, int panel_width);
+
+  [[nodiscard]] size_t bytes() const { return panels * panel_bytes; }
+
+  int panels;
+  int groups;
+  size_t panel_bytes;
+};
+
+class PackedMatrix final : public Matrix {
+ public:
+  PackedMatrix(const MatrixSource& source, const MatrixLayout& layout, Buffer memory)
+      : Matrix({.rows = source.rows(),
+                .columns = source.columns,
+                .format = source.format,
+                .gated = source.gated,
+                .bytes = layout.bytes()}),
+        layout_(layout),
+        memory_(std::move(memory)) {}
+
+  // A back end is only ever given the matrices that it loaded.
+  static const PackedMatrix& from(const Matrix* matrix) {
+    return dynamic_cast<const PackedMatrix&>(*matrix);
+  }
+
+  [[nodiscard]] int panels() const { return layout_.panels; }
+  [[nodiscard]] int groups() const { return layout_.groups; }
+  [[nodiscard]] std::byte* panel(int index) const {
+    return memory_.get() + index * layout_.panel_bytes;
+  }
+
+ private:
+  MatrixLayout layout_;
+  Buffer memory_;
+};
+
+// Room for the normalised input as floats, or in its smaller 8-bit form.
+size_t linear_scratch_bytes(int rows, int columns);
+
+// A page holds one KV head after another, and a head holds:
+//   keys    panels of tokens, with a step for each dimension;
+//   values  panels of dimensions, with a step for each token;
+//   scales  for int8 only: a float for each key, then one for each value.
+struct PageLayout {
+  PageLayout(const AttentionGeometry& geometry, KvFormat format);
+
+  // In bytes from the start of a head.
+  size_t values;
+  size_t key_scales;
+  size_t value_scales;
+
+  size_t head_bytes;
+  size_t page_bytes;
+};
+
+// A softmax over some of a query's keys: the largest score, and the sum of exp(score - largest).
+struct SoftmaxPart {
+  float largest;
+  float total;
+};
+
+// Queries are ordered [KV head, row, query head of that KV head]. The scratch memory holds them,
+// then for each split their weighted sums of values, then for each split their SoftmaxParts.
+struct AttentionScratch {
+  AttentionScratch(const AttentionGeometry& geometry, RowRole role, int rows);
+
+  // Split s takes every page whose index leaves s when divided by this. It gives the threads enough
+  // to share when there are few rows.
+  int splits;
+  size_t queries;
+  int head_floats;
+  size_t bytes;
+};
+
+// A sequence's state holds, for each value head, S in panels of value dimensions with a step for
+// each key dimension; then the convolution's last inputs, [width - 1, channels], oldest first.
+struct DeltaStateLayout {
+  explicit DeltaStateLayout(const DeltaGeometry& geometry);
+
+  size_t head_floats;
+  size_t history;  // In floats from the start.
+  size_t floats;
+};
+
+// The convolution's output, as [head, row, head_floats] over the q, then k, then v heads.
+struct DeltaScratch {
+  DeltaScratch(const DeltaGeometry& geometry, int rows);
+
+  int head_floats;
+  size_t bytes;
+};
+
+// For each thread three arrays: its candidates' logits, weights and tokens.
+struct SampleScratch {
+  SampleScratch(int vocabulary, int threads);
+
+  size_t array_bytes;
+  size_t thread_bytes;
+  size_t bytes;
+};
+
+}  // namespace sloop::cpu
