@@ -3,3 +3,5 @@ find_package(nlohmann_json REQUIRED)
 sloop_library(base
   SOURCES json_file.cc mapped_file.cc tensor.cc
   LINK fmt::fmt nlohmann_json::nlohmann_json Threads::Threads)
+# At -O2, g++ leaves the widening loops scalar, and loading waits on them.
+set_source_files_properties(tensor.cc PROPERTIES COMPILE_OPTIONS -O3)

@@ -8,3 +8,5 @@ foreach(source ${sources})
   string(REGEX REPLACE "_test$" "" op ${stem})
   sloop_test(${op} SOURCES ${source} LINK sloop_harness sloop_reference)
 endforeach()
+
+add_subdirectory(cpu)
