@@ -28,7 +28,7 @@ inline constexpr std::array kSmallDeltaShapes = {
     DeltaShape{"wider values", {2, 6, 24, 80, 3}},
     DeltaShape{"wider keys", {3, 3, 96, 48, 2}},
     DeltaShape{"odd sizes", {3, 6, 21, 35, 4}},
-    DeltaShape{"no window", {2, 2, 32, 20, 1}},
+    DeltaShape{"no window, many value heads", {1, 6, 32, 20, 1}},
 };
 
 struct DeltaLayer {

@@ -2,6 +2,10 @@ sloop_library(cuda
   SOURCES
     backend.cc
     context.cc
+    delta/delta_rule.cu
     probe.cu
+    sample/sample.cu
   LINK sloop_ops)
 target_include_directories(sloop_cuda SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+# Guarding each exponential against subnormals would add a fifth to the convolution's instructions.
+set_source_files_properties(delta/delta_rule.cu PROPERTIES COMPILE_OPTIONS --ftz=true)

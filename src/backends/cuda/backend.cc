@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "backends/cuda/context.h"
+#include "backends/cuda/delta/delta_rule.h"
 #include "backends/cuda/probe.h"
+#include "backends/cuda/sample/sample.h"
 #include "base/error.h"
 
 namespace sloop::cuda {
@@ -74,18 +76,20 @@ class CudaBackend final : public Backend {
     fail("no attention yet");
   }
 
-  [[nodiscard]] size_t delta_state_bytes(const DeltaGeometry&) const override {
-    fail("no delta rule yet");
+  [[nodiscard]] size_t delta_state_bytes(const DeltaGeometry& geometry) const override {
+    return cuda::delta_state_bytes(geometry);
   }
 
   [[nodiscard]] size_t scratch_bytes(const Workload& workload) const override {
     size_t bytes = 0;  // linear
 
-    // sample
+    bytes = std::max(bytes, sample_scratch_bytes(workload.vocabulary, workload.limits));
 
     // attention
 
-    // delta rule
+    for (const DeltaGeometry& geometry : workload.delta) {
+      bytes = std::max(bytes, delta_scratch_bytes(geometry, workload.limits));
+    }
 
     return bytes;
   }
@@ -106,9 +110,9 @@ class CudaBackend final : public Backend {
 
   void attention(const Attention&) override { fail("no attention yet"); }
 
-  void delta_rule(const DeltaRule&) override { fail("no delta rule yet"); }
+  void delta_rule(const DeltaRule& op) override { cuda::delta_rule(context_, op); }
 
-  void sample(const Sample&) override { fail("no sampler yet"); }
+  void sample(const Sample& op) override { cuda::sample(context_, op); }
 
   Recording record(std::function<void()> work) override {
     cudaStream_t stream = context_.stream;

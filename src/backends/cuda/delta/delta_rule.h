@@ -1,0 +1,14 @@
+#pragma once
+
+#include <cstddef>
+
+#include "backends/cuda/context.h"
+#include "ops/delta_rule.h"
+
+namespace sloop::cuda {
+
+size_t delta_state_bytes(const DeltaGeometry& geometry);
+size_t delta_scratch_bytes(const DeltaGeometry& geometry, const BatchLimits& limits);
+void delta_rule(const Context& context, const DeltaRule& op);
+
+}  // namespace sloop::cuda
