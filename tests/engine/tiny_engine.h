@@ -1,0 +1,39 @@
+#pragma once
+
+#include <vector>
+
+#include "engine/runner.h"
+#include "tests/base/support.h"
+#include "tests/models/tiny_config.h"
+
+namespace sloop::test {
+
+using Tokens = std::vector<int32_t>;
+
+inline Tokens random_tokens(int count, uint64_t seed) {
+  Tokens tokens(count);
+  for (int index = 0; index < count; ++index) {
+    tokens[index] = static_cast<int32_t>(hash_counter(seed, index) % kTinyVocabulary);
+  }
+  return tokens;
+}
+
+inline Model random_model(Backend& backend, const std::string& config,
+                          WeightFormat format = WeightFormat::q4) {
+  const TemporaryFolder folder;
+  return Model(
+      backend,
+      {.source = folder.write("config.json", config), .random_weights = true, .format = format});
+}
+
+// A small model with random weights, loaded.
+struct TinyEngine {
+  TinyEngine(Backend& backend, const std::string& config, const EngineOptions& options,
+             WeightFormat format = WeightFormat::q4)
+      : model(random_model(backend, config, format)), runner(model, plan_memory(model, options)) {}
+
+  Model model;
+  Runner runner;
+};
+
+}  // namespace sloop::test

@@ -1,0 +1,154 @@
+// Sloop's reading of published configs and tensor lists, against their published figures.
+
+#include <fmt/format.h>
+
+#include <sstream>
+
+#include "backends/factory.h"
+#include "base/json_file.h"
+#include "models/blocks/decoder.h"
+#include "models/blocks/rope.h"
+#include "models/model.h"
+#include "models/shapes.h"
+#include "tests/base/support.h"
+#include "tests/weights/safetensors_bytes.h"
+
+namespace sloop::test {
+namespace {
+
+struct Published {
+  const char* shape;
+  const char* config;  // Null where the shared folder has none.
+  int64_t parameters;  // Of the text model.
+  WeightFormat automatic_format;
+};
+
+constexpr int64_t k27bParameters = 24'353'201'664 + 2 * 1'271'398'400LL;
+constexpr Published kPublished[] = {
+    {"Qwen3.5-0.8B", "Qwen3.5-0.8B.json", 498'113'344 + 254'279'680, WeightFormat::q8},
+    {"Qwen3.5-2B", "Qwen3.5-2B.json", 1'373'265'728 + 508'559'360, WeightFormat::q8},
+    {"Qwen3.5-4B", "Qwen3.5-4B.json", 3'570'052'096 + 635'699'200, WeightFormat::q4},
+    {"Qwen3.5-9B", "Qwen3.5-9B.json", 6'919'565'824 + 2 * 1'017'118'720LL, WeightFormat::q4},
+    {"Qwen3.5-27B", "Qwen3.5-27B.json", k27bParameters, WeightFormat::q4},
+    {"Qwen3.6-27B", "Qwen3.6-27B.json", k27bParameters, WeightFormat::q4},
+    {"Qwen3.8-27B", "Qwen3.8-27B.json", k27bParameters, WeightFormat::q4},
+    {"Qwen3-0.6B", "Qwen3-0.6B.json", 596'049'920, WeightFormat::q8},
+    {"MiniCPM5-2B", "MiniCPM5-2B.partial.json", 2'516'756'480, WeightFormat::q4},
+    {"Qwen2.5-0.5B", nullptr, 494'032'768, WeightFormat::q8},
+    {"SmolLM2-135M", nullptr, 134'515'008, WeightFormat::q8},
+};
+
+ModelInfo inspect(const ModelOptions& options) {
+  const auto backend = make_backend({.device = "cpu", .threads = 1});
+  return Model(*backend, options).info();
+}
+
+TEST(BuiltInShapes, HaveThePublishedSizes) {
+  EXPECT_EQ(built_in_shapes().size(), std::size(kPublished));
+  for (const Published& model : kPublished) {
+    const ModelInfo info = inspect({.source = model.shape, .random_weights = true});
+    EXPECT_EQ(info.parameters, model.parameters) << model.shape;
+    EXPECT_EQ(info.format, model.automatic_format) << model.shape;
+  }
+}
+
+class PublishedFiles : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (!exists(shared)) {
+      GTEST_SKIP() << shared << " is absent";
+    }
+  }
+
+  std::filesystem::path shared = SLOOP_SHARED_FOLDER "/models";
+};
+
+// What a parameter count cannot show.
+auto settings_of(const Config& config) {
+  const Config text = config.has("text_config") ? config.section("text_config") : config;
+  const bool hybrid = config.text("model_type") == "qwen3_5";
+  const RopeTable rope =
+      read_rope_table(text, text.integer("head_dim", {1, kMaxHeadSize}),
+                      hybrid ? RopeStyle::partial_interleaved : RopeStyle::whole_head);
+  const DecoderConfig decoder = read_decoder_config(text);
+  return std::tuple(rope.frequencies, rope.axes, decoder.norm_style.epsilon,
+                    decoder.context_tokens);
+}
+
+TEST_F(PublishedFiles, ConfigsEqualTheBuiltInShapes) {
+  for (const Published& model : kPublished) {
+    if (model.config == nullptr) {
+      continue;
+    }
+    SCOPED_TRACE(model.shape);
+    const auto path = shared / "configs" / model.config;
+    EXPECT_EQ(inspect({.source = path, .random_weights = true}).parameters, model.parameters);
+    EXPECT_EQ(settings_of(Config(read_text_file(path), path)),
+              settings_of(Config(built_in_config(model.shape).value(), model.shape)));
+  }
+}
+
+// The indices that N stands for in a tensor's name. A hybrid has attention in every fourth layer.
+std::vector<int> layer_indices(const std::string& name, int copies, bool hybrid) {
+  const bool attention = hybrid && name.find("self_attn") != std::string::npos;
+  const bool delta = name.find("linear_attn") != std::string::npos;
+  std::vector<int> indices;
+  for (int index = 0; std::ssize(indices) < copies; ++index) {
+    if (index % 4 == 3 ? !delta : !attention) {
+      indices.push_back(index);
+    }
+  }
+  return indices;
+}
+
+// Writes a checkpoint of zeros, as a sparse file, from lines of "name dtype [shape] copies".
+void write_hollow_checkpoint(const TemporaryFolder& folder, const std::string& list) {
+  const bool hybrid = list.find("linear_attn") != std::string::npos;
+  std::vector<std::string> entries;
+  size_t end = 0;
+  std::istringstream lines(list);
+  for (std::string line; std::getline(lines, line);) {
+    std::string name;
+    std::string dtype;
+    std::string shape;
+    int copies = 0;
+    if (line.starts_with('#') || !(std::istringstream(line) >> name >> dtype >> shape >> copies)) {
+      continue;
+    }
+    size_t bytes = dtype == "F32" ? 4 : 2;
+    std::istringstream sizes(shape.substr(1));
+    for (size_t size = 0; sizes >> size; sizes.ignore()) {
+      bytes *= size;
+    }
+    for (const int index : layer_indices(name, copies, hybrid)) {
+      std::string numbered = name;
+      if (const size_t place = name.find(".N."); place != std::string::npos) {
+        numbered.replace(place + 1, 1, std::to_string(index));
+      }
+      entries.push_back(
+          fmt::format(R"("{}": {{"dtype": "{}", "shape": {}, "data_offsets": [{}, {}]}})", numbered,
+                      dtype, shape, end, end + bytes));
+      end += bytes;
+    }
+  }
+  const std::string header = safetensors_bytes(fmt::format("{{{}}}", fmt::join(entries, ",")));
+  std::filesystem::resize_file(folder.write("model.safetensors", header), header.size() + end);
+}
+
+TEST_F(PublishedFiles, TensorListsHoldAllThatTheModelsAskFor) {
+  int checked = 0;
+  for (const Published& model : kPublished) {
+    const auto list = shared / "tensors" / (std::string(model.shape) + ".txt");
+    if (exists(list)) {
+      const TemporaryFolder folder;
+      folder.write("config.json", read_text_file(shared / "configs" / model.config));
+      write_hollow_checkpoint(folder, read_text_file(list));
+      EXPECT_EQ(inspect({.source = folder.path()}).parameters, model.parameters) << model.shape;
+      ++checked;
+    }
+  }
+  EXPECT_GE(checked, 4);
+}
+
+}  // namespace
+}  // namespace sloop::test
