@@ -19,8 +19,9 @@ struct OutputDelta {
   std::string answer;
 };
 
-// Splits a reply into reasoning and answer as its tokens come. The tags, the white space around
-// them and special tokens belong to neither. Only a tag at the very start opens reasoning.
+// Splits a reply into reasoning and answer as its tokens come. Left out of both are the tags,
+// the white space around the reasoning, the newlines after it, and special tokens. Only a tag at
+// the very start opens reasoning.
 class OutputParser {
  public:
   // `inside_reasoning` is the prompt's.
@@ -36,7 +37,9 @@ class OutputParser {
   void advance(OutputDelta& delta);
   void read_start();
   void read_reasoning(OutputDelta& delta);
-  void flush(OutputDelta& delta);
+  void begin_answer();
+  void give_reasoning(size_t size, OutputDelta& delta);
+  void change_state(State state);
 
   const Tokenizer* tokenizer_;
   StreamDecoder decoder_;

@@ -26,7 +26,7 @@ class MarkedText {
   Origin origin() const { return data_.empty() ? Origin::markup : Origin::data; }
 
   void append(std::string_view text, Origin origin);
-  // Appends the bytes [begin, end) of another text.
+  // Appends the bytes [begin, end) of another text, which must not be this one.
   void append(const MarkedText& other, size_t begin, size_t end);
   void append(const MarkedText& other) { append(other, 0, other.size()); }
   MarkedText slice(size_t begin, size_t end) const;
@@ -43,5 +43,8 @@ class MarkedText {
   std::string bytes_;
   std::vector<Range> data_;  // In order, not empty, and never touching.
 };
+
+// `old` must not be empty.
+MarkedText replace_all(const MarkedText& text, std::string_view old, const MarkedText& fresh);
 
 }  // namespace sloop

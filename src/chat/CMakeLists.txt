@@ -1,0 +1,2 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+sloop_library(chat SOURCES ${sources} LINK sloop_text)

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string_view>
+
+#include "text/jinja/value.h"
+
+namespace sloop::jinja {
+
+// Parses JSON in linear time, keeping the order of keys. All its strings are data. `source` names
+// the text in errors.
+Value value_from_json(std::string_view json, std::string_view source);
+
+}  // namespace sloop::jinja
