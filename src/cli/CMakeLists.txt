@@ -1,0 +1,28 @@
+find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+pkg_check_modules(LIBEDIT REQUIRED IMPORTED_TARGET libedit)
+
+add_executable(sloop
+  bench.cc
+  bench_report.cc
+  console.cc
+  devices.cc
+  download_display.cc
+  interrupt.cc
+  line_reader.cc
+  loading.cc
+  logits.cc
+  main.cc
+  npy_writer.cc
+  opened_model.cc
+  pull.cc
+  reply.cc
+  run.cc
+  tokenize.cc)
+target_link_libraries(sloop PRIVATE
+  sloop_backends sloop_chat sloop_engine sloop_hub
+  CLI11::CLI11 nlohmann_json::nlohmann_json PkgConfig::LIBEDIT)
+set_target_properties(sloop PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+set_source_files_properties(main.cc PROPERTIES COMPILE_DEFINITIONS SLOOP_VERSION="${PROJECT_VERSION}")
+# These run once, and their libraries take far longer to compile when optimised.
+set_source_files_properties(bench_report.cc devices.cc main.cc PROPERTIES COMPILE_OPTIONS -O0)

@@ -1,0 +1,109 @@
+#include "cli/bench_report.h"
+
+#include <fmt/core.h>
+
+#include <nlohmann/json.hpp>
+
+#include "cli/console.h"
+#include "cli/loading.h"
+
+namespace sloop::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+double share_of_bandwidth(const BenchRow& row, const BenchReport& report) {
+  return row.result.bytes_per_second / report.read_bytes_per_second;
+}
+
+std::string row_as_text(const BenchRow& row, const BenchReport& report) {
+  const std::string name = fmt::format("{:<14}", row.workload.name);
+  if (!row.skipped.empty()) {
+    return fmt::format("{} skipped: {}\n", name, row.skipped);
+  }
+  if (row.workload.decode_steps == 0) {
+    return fmt::format("{} {:>10.1f}\n", name, row.result.tokens_per_second);
+  }
+  return fmt::format("{} {:>10.1f} {:>9.1f} {:>18.1f}%\n", name, row.result.tokens_per_second,
+                     row.result.bytes_per_second / 1e9, 100 * share_of_bandwidth(row, report));
+}
+
+Json row_as_json(const BenchRow& row, const BenchReport& report) {
+  Json json = {{"name", row.workload.name},
+               {"sequences", row.workload.sequences},
+               {"prompt_tokens", row.workload.prompt_tokens},
+               {"decode_steps", row.workload.decode_steps}};
+  if (!row.skipped.empty()) {
+    json["skipped"] = row.skipped;
+    return json;
+  }
+  json["tokens_per_second"] = row.result.tokens_per_second;
+  json["runs"] = row.result.runs;
+  if (row.workload.decode_steps > 0) {
+    json["step_bytes"] = row.result.step_bytes;
+    json["gb_per_second"] = row.result.bytes_per_second / 1e9;
+    json["share_of_bandwidth"] = share_of_bandwidth(row, report);
+  }
+  return json;
+}
+
+}  // namespace
+
+std::string as_table(const BenchReport& report) {
+  std::string text =
+      fmt::format("model:  {} ({:.2f}B parameters, {}{} weights, {} KV), loaded in {:.1f} s\n",
+                  report.model_name, static_cast<double>(report.model.parameters) / 1e9,
+                  report.random_weights ? "random " : "", name_of(report.model.format),
+                  name_of(report.plan.options.kv_format), report.load_seconds);
+  text += fmt::format("device: {} ({}), reads {:.1f} GB/s\n", report.device.name,
+                      report.device.detail, report.read_bytes_per_second / 1e9);
+  text += fmt::format("plan:   {}\nmemory: ", report.plan.describe());
+  if (const auto bytes = report.device_bytes_in_use) {
+    text += readable_bytes(static_cast<double>(*bytes)) + " in use on the device, ";
+  }
+  text += readable_bytes(static_cast<double>(report.peak_host_bytes)) + " at most on the host\n\n";
+  text += fmt::format("{:<14} {:>10} {:>9} {:>19}\n", "workload", "tok/s", "GB/s",
+                      "share of bandwidth");
+  for (const BenchRow& row : report.rows) {
+    text += row_as_text(row, report);
+  }
+  return text;
+}
+
+std::string as_json(const BenchReport& report) {
+  const MemoryPlan& plan = report.plan;
+  Json json = {
+      {"model", report.model_name},
+      {"family", report.model.family},
+      {"parameters", report.model.parameters},
+      {"random_weights", report.random_weights},
+      {"weights", name_of(report.model.format)},
+      {"kv", name_of(plan.options.kv_format)},
+      {"cuda_graph", name_of(plan.options.graph_mode)},
+      {"max_batch_tokens", plan.options.prompt_rows},
+      {"load_seconds", report.load_seconds},
+      {"device",
+       {{"kind", report.device.kind},
+        {"name", report.device.name},
+        {"detail", report.device.detail},
+        {"read_gb_per_second", report.read_bytes_per_second / 1e9}}},
+      {"memory",
+       {{"planned_bytes", plan.total_bytes()},
+        {"weight_bytes", plan.weight_bytes},
+        {"kv_bytes", plan.kv_bytes},
+        {"state_bytes", plan.state_bytes},
+        {"activation_bytes", plan.activation_bytes},
+        {"scratch_bytes", plan.scratch_bytes},
+        {"peak_host_bytes", report.peak_host_bytes}}},
+  };
+  if (report.device_bytes_in_use) {
+    json["memory"]["device_bytes_in_use"] = *report.device_bytes_in_use;
+  }
+  for (const BenchRow& row : report.rows) {
+    json["workloads"].push_back(row_as_json(row, report));
+  }
+  // A path need not be UTF-8.
+  return json.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
+}
+
+}  // namespace sloop::cli

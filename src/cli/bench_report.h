@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/bench.h"
+
+namespace sloop::cli {
+
+struct BenchRow {
+  BenchWorkload workload;
+  std::string skipped;  // Why it did not run. Empty if it did.
+  BenchResult result;
+};
+
+struct BenchReport {
+  std::string model_name;
+  bool random_weights = false;
+  ModelInfo model;
+  DeviceInfo device;
+  MemoryPlan plan;
+  double load_seconds = 0;
+  double read_bytes_per_second = 0;
+  std::optional<size_t> device_bytes_in_use;  // By all processes. Empty on the CPU.
+  size_t peak_host_bytes = 0;
+  std::vector<BenchRow> rows;
+};
+
+std::string as_table(const BenchReport& report);
+std::string as_json(const BenchReport& report);
+
+}  // namespace sloop::cli

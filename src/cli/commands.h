@@ -1,0 +1,56 @@
+#pragma once
+
+// Each command is one function in a file of its name. main.cc fills in the options.
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "chat/conversation.h"
+#include "cli/opened_model.h"
+
+namespace sloop::cli {
+
+// What is empty keeps the checkpoint's default.
+struct SamplingFlags {
+  std::optional<float> temperature;
+  std::optional<int32_t> top_k;
+  std::optional<float> top_p;
+  std::optional<float> min_p;
+  std::optional<float> presence_penalty;
+  std::optional<float> frequency_penalty;
+  std::optional<float> repetition_penalty;
+  std::optional<uint64_t> seed;  // Empty: a new one for each run.
+};
+
+struct RunOptions {
+  // At most one of these three. With none, the command is a chat.
+  std::optional<std::string> prompt;
+  std::optional<std::string> prompt_file;
+  std::optional<std::string> messages_file;
+  std::optional<std::string> system;
+  Thinking thinking = Thinking::model_default;
+  int max_tokens = 0;  // 0: no limit.
+  SamplingFlags sampling;
+};
+
+struct LogitsOptions {
+  std::string ids;
+  int decode_last = 0;
+  std::string output_file;
+};
+
+struct BenchOptions {
+  std::optional<std::string> workloads;  // Names with commas between them.
+  int runs = 3;
+};
+
+// Returns the exit status, since a reply that Ctrl-C ends is neither a success nor an error.
+int run(const OpenOptions& open_options, const RunOptions& options);
+void pull(const std::string& name);
+void logits(const OpenOptions& open_options, const LogitsOptions& options);
+void tokenize(const std::string& model, bool random_weights);
+void bench(const OpenOptions& open_options, const BenchOptions& options, bool json);
+void devices(bool json);
+
+}  // namespace sloop::cli

@@ -1,0 +1,106 @@
+#include "cli/console.h"
+
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <cerrno>
+#include <cstdio>
+#include <cstring>
+
+#include "base/error.h"
+
+namespace sloop::cli {
+namespace {
+
+constexpr size_t kMaxInputBytes = size_t{256} << 20;
+
+bool write_all(int descriptor, std::string_view text) {
+  while (!text.empty()) {
+    const ssize_t written = write(descriptor, text.data(), text.size());
+    if (written < 0 && errno != EINTR) {
+      return false;
+    }
+    text.remove_prefix(std::max<ssize_t>(written, 0));
+  }
+  return true;
+}
+
+int terminal_columns() {
+  winsize size{};
+  return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+}
+
+}  // namespace
+
+std::string read_input() {
+  std::string text;
+  std::array<char, 1 << 16> block{};
+  while (const size_t count = std::fread(block.data(), 1, block.size(), stdin)) {
+    text.append(block.data(), count);
+    if (text.size() > kMaxInputBytes) {
+      fail("stdin is larger than the limit of {} MiB", kMaxInputBytes >> 20);
+    }
+  }
+  if (std::ferror(stdin) != 0) {
+    fail("cannot read stdin: {}", std::strerror(errno));
+  }
+  return text;
+}
+
+void write_result(std::string_view text) {
+  if (write_all(STDOUT_FILENO, text)) {
+    return;
+  }
+  if (errno == EPIPE) {
+    throw OutputClosed();
+  }
+  fail("cannot write to stdout: {}", std::strerror(errno));
+}
+
+void write_aside(std::string_view text) {
+  write_all(STDERR_FILENO, text);
+}
+
+void write_notice(std::string_view text) {
+  std::string line(text);
+  std::ranges::replace_if(line, [](unsigned char letter) { return std::iscntrl(letter); }, ' ');
+  write_aside(line + '\n');
+}
+
+ProgressBar::ProgressBar(bool enabled) : enabled_(enabled && isatty(STDERR_FILENO) != 0) {}
+
+void ProgressBar::show(std::string_view label, double fraction) {
+  constexpr int kCells = 20;
+  const auto now = std::chrono::steady_clock::now();
+  if (!enabled_ || (visible_ && now - drawn_at_ < std::chrono::milliseconds(100))) {
+    return;
+  }
+  fraction = std::clamp(fraction, 0.0, 1.0);
+  const std::string filled(static_cast<size_t>(fraction * kCells), '#');
+  const std::string line =
+      fmt::format("[{:<{}}] {:3.0f}% {}", filled, kCells, fraction * 100, label);
+  // A line that wraps could not be erased.
+  write_aside(fmt::format("\r{:.{}}\033[K", line, terminal_columns() - 1));
+  visible_ = true;
+  drawn_at_ = now;
+}
+
+void ProgressBar::erase() {
+  if (visible_) {
+    write_aside("\r\033[K");
+    visible_ = false;
+  }
+}
+
+std::string readable_bytes(double bytes) {
+  if (bytes >= 1e9) {
+    return fmt::format("{:.2f} GB", bytes / 1e9);
+  }
+  return bytes >= 1e6 ? fmt::format("{:.1f} MB", bytes / 1e6)
+                      : fmt::format("{:.1f} kB", bytes / 1e3);
+}
+
+}  // namespace sloop::cli

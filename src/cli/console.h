@@ -1,0 +1,45 @@
+#pragma once
+
+// Results go to stdout, and everything else to stderr.
+
+#include <chrono>
+#include <exception>
+#include <string>
+#include <string_view>
+
+namespace sloop::cli {
+
+// The reader of stdout has gone, as `head` does. That is no error to report.
+class OutputClosed : public std::exception {};
+
+// All of stdin, byte for byte.
+std::string read_input();
+
+// Unbuffered.
+void write_result(std::string_view text);
+void write_aside(std::string_view text);
+// One line on stderr, whatever `text` holds.
+void write_notice(std::string_view text);
+
+// A bar on the last line of stderr, if that is a terminal. It is erased when it goes.
+class ProgressBar {
+ public:
+  explicit ProgressBar(bool enabled = true);
+  ProgressBar(const ProgressBar&) = delete;
+  ProgressBar& operator=(const ProgressBar&) = delete;
+  ~ProgressBar() { erase(); }
+
+  // Draws at most ten times a second.
+  void show(std::string_view label, double fraction);
+  void erase();
+
+ private:
+  bool enabled_;
+  bool visible_ = false;
+  std::chrono::steady_clock::time_point drawn_at_;
+};
+
+// Such as "269.1 MB", in powers of ten.
+std::string readable_bytes(double bytes);
+
+}  // namespace sloop::cli

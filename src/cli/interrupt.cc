@@ -1,0 +1,66 @@
+#include "cli/interrupt.h"
+
+#include <unistd.h>
+
+#include <atomic>
+#include <string_view>
+#include <utility>
+
+#include "cli/console.h"
+
+namespace sloop::cli {
+namespace {
+
+std::atomic<bool> deferring = false;
+std::atomic<bool> interrupted = false;
+std::atomic<const char*> file_to_remove = nullptr;
+// On a terminal, the message must not join a progress bar or a reply.
+std::string_view farewell;
+
+void on_signal(int signal) {
+  if (signal == SIGINT && deferring && !interrupted.exchange(true)) {
+    return;
+  }
+  if (const char* path = file_to_remove) {
+    unlink(path);
+  }
+  write_aside(farewell);
+  _exit(128 + signal);
+}
+
+}  // namespace
+
+void handle_signals() {
+  farewell = isatty(STDERR_FILENO) != 0 ? "\nsloop: interrupted\n" : "sloop: interrupted\n";
+  struct sigaction action{};  // Without SA_RESTART, so that Ctrl-C ends a wait for a line.
+  action.sa_handler = on_signal;
+  sigaction(SIGINT, &action, nullptr);
+  sigaction(SIGTERM, &action, nullptr);
+  // These become errors of the write that met them.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+}
+
+DeferredInterrupt::DeferredInterrupt() {
+  interrupted = false;
+  deferring = true;
+}
+
+DeferredInterrupt::~DeferredInterrupt() {
+  deferring = false;
+}
+
+bool DeferredInterrupt::requested() const {
+  return interrupted;
+}
+
+FileRemover::FileRemover(std::string path) : path_(std::move(path)) {
+  file_to_remove = path_.c_str();
+}
+
+FileRemover::~FileRemover() {
+  unlink(path_.c_str());
+  file_to_remove = nullptr;
+}
+
+}  // namespace sloop::cli

@@ -1,0 +1,22 @@
+#pragma once
+
+// Opening and loading a model while a person watches stderr.
+
+#include <memory>
+#include <string_view>
+
+#include "cli/opened_model.h"
+#include "engine/runner.h"
+
+namespace sloop::cli {
+
+OpenedModel open_model(const OpenOptions& options, TextUse text_use);
+
+// The slow part, so every cheap check belongs before it.
+std::unique_ptr<Runner> load_model(const OpenedModel& opened, const MemoryPlan& plan);
+
+std::string_view name_of(WeightFormat format);
+std::string_view name_of(KvFormat format);
+std::string_view name_of(GraphMode mode);
+
+}  // namespace sloop::cli

@@ -1,0 +1,73 @@
+#include "engine/logits.h"
+
+#include <algorithm>
+#include <charconv>
+#include <string_view>
+#include <vector>
+
+#include "base/error.h"
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/loading.h"
+#include "cli/npy_writer.h"
+
+namespace sloop::cli {
+namespace {
+
+std::string_view trim(std::string_view text) {
+  constexpr std::string_view kSpace = " \t\r\n";
+  text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));
+  return text.substr(0, text.find_last_not_of(kSpace) + 1);
+}
+
+// Reads "1,2,3", or "[1, 2, 3]" as `sloop tokenize` prints it.
+std::vector<int32_t> parse_ids(std::string_view text) {
+  text = trim(text);
+  if (text.starts_with('[') && text.ends_with(']')) {
+    text = trim(text.substr(1, text.size() - 2));
+  }
+  if (text.empty()) {
+    fail("--ids holds no token id");
+  }
+  std::vector<int32_t> ids;
+  for (size_t start = 0; start <= text.size();) {
+    const size_t comma = std::min(text.find(',', start), text.size());
+    const std::string_view item = trim(text.substr(start, comma - start));
+    int32_t id = 0;
+    const auto [end, problem] = std::from_chars(item.begin(), item.end(), id);
+    if (problem != std::errc() || end != item.end() || id < 0) {
+      fail("item {} of --ids, \"{:.40}\", is not a token id", ids.size() + 1, item);
+    }
+    ids.push_back(id);
+    start = comma + 1;
+  }
+  return ids;
+}
+
+}  // namespace
+
+void logits(const OpenOptions& open_options, const LogitsOptions& options) {
+  if (options.output_file.empty()) {
+    fail("--out needs a file name");
+  }
+  const std::vector<int32_t> ids = parse_ids(options.ids == "-" ? read_input() : options.ids);
+  const OpenedModel opened = open_model(open_options, TextUse::token_ids);
+  const Model& model = opened.model();
+  const MemoryPlan plan = plan_memory(
+      model, logits_options(opened.options().engine, model, static_cast<int>(ids.size())));
+  check_prompt(ids, model, plan.options);
+  const auto vocabulary = static_cast<size_t>(model.info().vocabulary);
+  NpyWriter writer(options.output_file, ids.size(), vocabulary);
+
+  const auto runner = load_model(opened, plan);
+  ProgressBar bar;
+  size_t written = 0;
+  compute_logits(*runner, ids, options.decode_last, [&](std::span<const float> rows) {
+    writer.append(rows);
+    written += rows.size();
+    bar.show("logits", static_cast<double>(written) / static_cast<double>(ids.size() * vocabulary));
+  });
+  writer.finish();
+}
+
+}  // namespace sloop::cli

@@ -1,0 +1,273 @@
+// The flags of every command. This is the only file that includes CLI11.
+
+#include <fmt/format.h>
+
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+#include <charconv>
+#include <csignal>
+#include <limits>
+#include <new>
+
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/interrupt.h"
+#include "cli/loading.h"
+#include "models/shapes.h"
+
+namespace sloop::cli {
+namespace {
+
+constexpr int kFailureStatus = 1;
+constexpr int kUsageStatus = 2;
+constexpr int kOutputClosedStatus = 128 + SIGPIPE;
+
+constexpr int kMostTokens = 1 << 24;
+
+struct Arguments {
+  OpenOptions open;
+  RunOptions run;
+  LogitsOptions logits;
+  BenchOptions bench;
+  bool json = false;
+  int exit_status = 0;
+};
+
+template <typename Number>
+struct Range {
+  Number least;
+  Number most;
+};
+
+// CLI11's own numbers would take "010" for eight, "-1" for a huge seed, and "nan" for in range.
+template <typename Number, typename Target>
+CLI::Option* add_number(CLI::App& command, const std::string& flag, Target& target,
+                        Range<Number> range, const std::string& help) {
+  constexpr bool kWhole = std::is_integral_v<Number>;
+  const auto store = [&target, flag, range](const std::string& text) {
+    Number value{};
+    const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), value);
+    const bool in_range = value >= range.least && value <= range.most;
+    if (problem != std::errc() || *end != '\0' || !in_range) {
+      throw CLI::ValidationError(fmt::format("{} must be a {}number from {} to {}, not \"{}\"",
+                                             flag, kWhole ? "whole " : "", range.least, range.most,
+                                             text));
+    }
+    target = value;
+  };
+  return command.add_option_function<std::string>(flag, store, help)->type_name(kWhole ? "N" : "X");
+}
+
+template <typename Target>
+CLI::Option* add_text(CLI::App& command, const std::string& flag, const std::string& type,
+                      Target& target, const std::string& help) {
+  const auto store = [&target](const std::string& text) { target = text; };
+  return command.add_option_function<std::string>(flag, store, help)->type_name(type);
+}
+
+template <typename Value>
+using Choices = std::vector<std::pair<std::string_view, Value>>;
+
+template <typename Value, typename... Enumerator>
+Choices<Value> named(Enumerator... values) {
+  return {{name_of(values), values}...};
+}
+
+template <typename Value>
+CLI::Option* add_choice(CLI::App& command, const std::string& flag, Value& target,
+                        const Choices<Value>& choices, const std::string& help) {
+  std::string names;
+  for (const auto& choice : choices) {
+    names += fmt::format("{}{}", names.empty() ? "" : "|", choice.first);
+  }
+  const auto store = [&target, flag, choices, names](const std::string& text) {
+    for (const auto& [name, value] : choices) {
+      if (name == CLI::detail::to_lower(text)) {
+        target = value;
+        return;
+      }
+    }
+    throw CLI::ValidationError(fmt::format("{} must be {}, not \"{}\"", flag, names, text));
+  };
+  return command.add_option_function<std::string>(flag, store, help)->type_name(names);
+}
+
+void add_model_name(CLI::App& command, OpenOptions& options) {
+  add_text(command, "MODEL", "", options.model,
+           "A checkpoint's folder, or a hub name: OWNER/NAME[@REVISION]")
+      ->required();
+}
+
+void add_model_flags(CLI::App& command, OpenOptions& options) {
+  add_model_name(command, options);
+  command.option_defaults()->group("Model");
+  add_choice(command, "--device", options.backend.device,
+             {{"auto", "auto"}, {"cuda", "cuda"}, {"cpu", "cpu"}},
+             "Where to run; auto takes a GPU if one works");
+  auto formats =
+      named<std::optional<WeightFormat>>(WeightFormat::q4, WeightFormat::q8, WeightFormat::bf16);
+  formats.emplace(formats.begin(), "auto", std::nullopt);
+  add_choice(command, "--weights", options.format, formats,
+             "Quantise on load; auto is q8 below 2B parameters, else q4");
+  add_choice(command, "--kv", options.engine.kv_format,
+             named<KvFormat>(KvFormat::bf16, KvFormat::int8),
+             "How attention keys and values are stored (bf16)");
+  add_choice(command, "--cuda-graph", options.engine.graph_mode,
+             named<GraphMode>(GraphMode::decode, GraphMode::full, GraphMode::off),
+             "Which steps are recorded and replayed (decode)");
+  add_number<int>(command, "--max-context", options.engine.context_tokens, {1, kMostTokens},
+                  "Tokens in one sequence (the model's own, or what fits)");
+  add_number<int>(command, "--max-batch-tokens", options.engine.prompt_rows, {1, 1 << 16},
+                  "Prompt tokens in one step (GPU 4096, CPU 256)");
+  add_number<int>(command, "--threads", options.backend.threads, {1, 1024},
+                  "CPU threads (one for each physical core)");
+  add_text(command, "--kernels", "SET", options.backend.kernels,
+           "A kernel set that `sloop devices` lists (the fastest)");
+  command.add_flag("--random-weights", options.random_weights,
+                   "Make up the weights; MODEL may then be a config file or a shape");
+  command.footer(
+      fmt::format("Shapes for --random-weights: {}", fmt::join(built_in_shapes(), ", ")));
+}
+
+void add_sampling_flags(CLI::App& command, SamplingFlags& flags) {
+  command.option_defaults()->group("Sampling (defaults come from the checkpoint)");
+  add_number<float>(command, "--temperature", flags.temperature, {0, 100},
+                    "0 always takes the likeliest token");
+  add_number<int32_t>(command, "--top-k", flags.top_k, {0, kMostTokens},
+                      "Keep the N likeliest tokens; 0 keeps all");
+  add_number<float>(command, "--top-p", flags.top_p, {0, 1},
+                    "Keep the likeliest tokens that add up to this share");
+  add_number<float>(command, "--min-p", flags.min_p, {0, 1},
+                    "Keep tokens at least X times as likely as the best");
+  add_number<float>(command, "--presence-penalty", flags.presence_penalty, {-100, 100},
+                    "Taken from the logit of a token that the reply has");
+  add_number<float>(command, "--frequency-penalty", flags.frequency_penalty, {-100, 100},
+                    "The same, for each time that the reply has it");
+  add_number<float>(command, "--repetition-penalty", flags.repetition_penalty, {0.01F, 100},
+                    "Weakens tokens of the prompt and the reply; 1 is off");
+  add_number<uint64_t>(command, "--seed", flags.seed, {0, std::numeric_limits<uint64_t>::max()},
+                       "The same seed gives the same reply (a new one each run)");
+}
+
+void add_run(CLI::App& app, Arguments& arguments) {
+  CLI::App& command = *app.add_subcommand("run", "Answer a prompt, or chat if none is given");
+  RunOptions& options = arguments.run;
+  CLI::Option* prompt = add_text(command, "--prompt", "TEXT", options.prompt, "What to answer");
+  CLI::Option* prompt_file = add_text(command, "--prompt-file", "FILE", options.prompt_file,
+                                      "The prompt as a file; - is stdin");
+  CLI::Option* messages = add_text(command, "--messages", "FILE", options.messages_file,
+                                   "A conversation as OpenAI-style JSON; - is stdin");
+  prompt->excludes(prompt_file)->excludes(messages);
+  prompt_file->excludes(messages);
+  add_text(command, "--system", "TEXT", options.system, "A system message");
+  add_number<int>(command, "--max-tokens", options.max_tokens, {1, std::numeric_limits<int>::max()},
+                  "The longest reply, reasoning included (no limit)");
+  CLI::Option* no_think = command.add_flag_callback(
+      "--no-think", [&options] { options.thinking = Thinking::off; }, "Answer without reasoning");
+  command
+      .add_flag_callback(
+          "--think", [&options] { options.thinking = Thinking::on; }, "Reason before answering")
+      ->excludes(no_think);
+  add_sampling_flags(command, options.sampling);
+  add_model_flags(command, arguments.open);
+  command.callback([&] { arguments.exit_status = run(arguments.open, arguments.run); });
+}
+
+void add_pull(CLI::App& app, Arguments& arguments) {
+  CLI::App& command = *app.add_subcommand(
+      "pull", "Download a model into the Hugging Face cache and print its folder");
+  add_text(command, "NAME", "", arguments.open.model, "OWNER/NAME[@REVISION]")->required();
+  command.footer(
+      "Resumes where it stopped. Obeys HF_HOME, HF_HUB_CACHE, HF_TOKEN and HF_ENDPOINT.");
+  command.callback([&] { pull(arguments.open.model); });
+}
+
+void add_logits(CLI::App& app, Arguments& arguments) {
+  CLI::App& command =
+      *app.add_subcommand("logits", "Write the logits at every position of some token ids");
+  LogitsOptions& options = arguments.logits;
+  add_text(command, "--ids", "1,2,3", options.ids, "The token ids; - reads them from stdin")
+      ->required();
+  add_text(command, "--out", "F.npy", options.output_file, "Gets float32 [positions, vocabulary]")
+      ->required();
+  add_number<int>(command, "--decode-last", options.decode_last, {0, kMostTokens},
+                  "Send the last N positions through the decode path (0)");
+  add_model_flags(command, arguments.open);
+  command.callback([&] { logits(arguments.open, arguments.logits); });
+}
+
+void add_tokenize(CLI::App& app, Arguments& arguments) {
+  CLI::App& command = *app.add_subcommand(
+      "tokenize", "Turn stdin into a JSON array of token ids, adding no special tokens");
+  add_model_name(command, arguments.open);
+  command.add_flag("--random-weights", arguments.open.random_weights,
+                   "Use the tokenizer of random weights: each byte is its own id");
+  command.callback([&] { tokenize(arguments.open.model, arguments.open.random_weights); });
+}
+
+void add_bench(CLI::App& app, Arguments& arguments) {
+  CLI::App& command = *app.add_subcommand("bench", "Measure speed and memory");
+  BenchOptions& options = arguments.bench;
+  add_text(command, "--workloads", "LIST", options.workloads,
+           "Such as prefill512,decode@8k,c8 (those that suit the device)");
+  add_number<int>(command, "--runs", options.runs, {1, 1000},
+                  "Timed runs after the warm-up; the median counts (3)");
+  command.add_flag("--json", arguments.json, "Print JSON in place of the table");
+  add_model_flags(command, arguments.open);
+  command.callback([&] { bench(arguments.open, arguments.bench, arguments.json); });
+}
+
+void add_devices(CLI::App& app, Arguments& arguments) {
+  CLI::App& command =
+      *app.add_subcommand("devices", "List the devices, with their memory and kernel sets");
+  command.add_flag("--json", arguments.json, "Print JSON");
+  command.callback([&] { devices(arguments.json); });
+}
+
+int parse_and_run(int count, char** words) {
+  CLI::App app("Sloop runs language models on one GPU, or on the CPU.", "sloop");
+  app.get_formatter()->column_width(34);
+  app.set_version_flag("--version", "sloop " SLOOP_VERSION, "Print the version and exit");
+  app.require_subcommand(0, 1);
+  Arguments arguments;
+  add_run(app, arguments);
+  add_pull(app, arguments);
+  add_logits(app, arguments);
+  add_tokenize(app, arguments);
+  add_bench(app, arguments);
+  add_devices(app, arguments);
+  try {
+    app.parse(count, words);
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    const auto commands = app.get_subcommands();
+    write_notice(fmt::format("sloop: {} (see sloop {}--help)", error.what(),
+                             commands.empty() ? "" : commands[0]->get_name() + " "));
+    return kUsageStatus;
+  }
+  if (app.get_subcommands().empty()) {
+    write_aside(app.help());
+    return kUsageStatus;
+  }
+  return arguments.exit_status;
+}
+
+}  // namespace
+}  // namespace sloop::cli
+
+int main(int count, char** words) {
+  namespace cli = sloop::cli;
+  cli::handle_signals();
+  try {
+    return cli::parse_and_run(count, words);
+  } catch (const cli::OutputClosed&) {
+    return cli::kOutputClosedStatus;
+  } catch (const std::bad_alloc&) {
+    cli::write_notice("sloop: out of host memory");
+  } catch (const std::exception& error) {
+    cli::write_notice(fmt::format("sloop: {}", error.what()));
+  }
+  return cli::kFailureStatus;
+}

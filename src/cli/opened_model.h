@@ -1,0 +1,47 @@
+#pragma once
+
+// From a model's name to a model that is ready to load. Nothing here knows of flags or terminals.
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "backends/factory.h"
+#include "chat/chat_format.h"
+#include "engine/memory_plan.h"
+#include "hub/repository.h"
+#include "hub/settings.h"
+#include "models/model.h"
+
+namespace sloop {
+
+struct OpenOptions {
+  // A folder or a hub name. With random weights, also a config file or a built-in shape.
+  std::string model;
+  bool random_weights = false;
+  std::optional<WeightFormat> format;  // Empty: chosen by the model's size.
+  BackendOptions backend;
+  EngineOptions engine{.prompt_rows = 0};  // 0 rows: what suits the device.
+};
+
+enum class TextUse : bool { token_ids, chat };
+
+class OpenedModel {
+ public:
+  // Starts the device, downloads what is missing and checks every file. Loads no weights.
+  OpenedModel(const OpenOptions& options, TextUse text_use, const hub::Settings& hub_settings,
+              const hub::Observer& observer);
+
+  [[nodiscard]] const OpenOptions& options() const { return options_; }
+  [[nodiscard]] Model& model() const { return *model_; }
+  // Only with TextUse::chat.
+  [[nodiscard]] const ChatFormat& chat_format() const { return chat_format_.value(); }
+
+ private:
+  OpenOptions options_;  // With what the device and the tokenizer decide filled in.
+  std::unique_ptr<Backend> backend_;
+  std::unique_ptr<Model> model_;
+  std::optional<ChatFormat> chat_format_;
+};
+
+}  // namespace sloop

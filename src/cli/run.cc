@@ -1,0 +1,158 @@
+#include <random>
+
+#include "base/error.h"
+#include "base/json_file.h"
+#include "chat/messages_json.h"
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/interrupt.h"
+#include "cli/line_reader.h"
+#include "cli/loading.h"
+#include "cli/reply.h"
+
+namespace sloop::cli {
+namespace {
+
+// Random weights have no stop token.
+constexpr int kRandomReplyTokens = 128;
+
+ReplySettings reply_settings(const OpenedModel& opened, const RunOptions& options) {
+  const SamplingSettings& defaults = opened.chat_format().sampling_defaults();
+  const SamplingFlags& flags = options.sampling;
+  const bool endless = options.max_tokens == 0 && opened.options().random_weights;
+  return {
+      .sampling = {.temperature = flags.temperature.value_or(defaults.temperature),
+                   .top_k = flags.top_k.value_or(defaults.top_k),
+                   .top_p = flags.top_p.value_or(defaults.top_p),
+                   .min_p = flags.min_p.value_or(defaults.min_p),
+                   .presence_penalty = flags.presence_penalty.value_or(defaults.presence_penalty),
+                   .frequency_penalty =
+                       flags.frequency_penalty.value_or(defaults.frequency_penalty),
+                   .repetition_penalty =
+                       flags.repetition_penalty.value_or(defaults.repetition_penalty),
+                   .seed = flags.seed.value_or(std::random_device()())},
+      .max_tokens = endless ? kRandomReplyTokens : options.max_tokens,
+  };
+}
+
+std::string read_file_or_input(const std::string& path) {
+  return path == "-" ? read_input() : read_text_file(path);
+}
+
+// All that the options say is to be answered, or the start of a chat.
+Conversation read_conversation(const RunOptions& options) {
+  Conversation conversation;
+  std::vector<Message>& messages = conversation.messages;
+  if (const auto& path = options.messages_file) {
+    conversation = read_messages_json(read_file_or_input(*path), *path == "-" ? "stdin" : *path);
+  } else if (options.prompt_file) {
+    messages.push_back(text_message(Role::user, read_file_or_input(*options.prompt_file)));
+  } else if (options.prompt) {
+    messages.push_back(text_message(Role::user, *options.prompt));
+  }
+  if (options.system) {
+    if (!messages.empty() && messages.front().role == Role::system) {
+      fail("{} has a system message already, so --system cannot add one", *options.messages_file);
+    }
+    messages.insert(messages.begin(), text_message(Role::system, *options.system));
+  }
+  if (options.thinking != Thinking::model_default) {
+    conversation.thinking = options.thinking;
+  }
+  return conversation;
+}
+
+int answer_once(const OpenedModel& opened, const Conversation& conversation,
+                const RunOptions& options) {
+  const ChatFormat& format = opened.chat_format();
+  const bool continues = !format.has_template() && !options.messages_file && !options.system;
+  const Prompt prompt = continues
+                            ? format.encode_completion(conversation.messages[0].content[0].value)
+                            : format.encode(conversation);
+  const ReplySettings settings = reply_settings(opened, options);
+
+  EngineOptions engine = opened.options().engine;
+  MemoryPlan plan = plan_memory(opened.model(), engine);
+  check_prompt(prompt.tokens, opened.model(), plan.options);
+  // Unless a context was asked for, take memory only for what this reply can reach.
+  const auto reach = static_cast<int64_t>(prompt.tokens.size()) + settings.max_tokens;
+  if (engine.context_tokens == 0 && settings.max_tokens > 0 &&
+      reach < plan.options.context_tokens) {
+    engine.context_tokens = static_cast<int>(reach);
+    plan = plan_memory(opened.model(), engine);
+  }
+
+  const auto runner = load_model(opened, plan);
+  if (continues) {
+    write_notice("this model has no chat template, so it continues the prompt");
+  }
+  Generator generator(*runner);
+  return stream_reply(generator, format, prompt, settings).interrupted ? kInterruptedStatus : 0;
+}
+
+// Answers the last message and adds the reply, or takes the message back if Ctrl-C left no answer.
+// Returns whether the reply ran to its end.
+bool take_turn(Generator& generator, const ChatFormat& format, const ReplySettings& settings,
+               Conversation& conversation) {
+  const Reply reply = stream_reply(generator, format, format.encode(conversation), settings);
+  if (reply.interrupted && reply.answer.empty()) {
+    conversation.messages.pop_back();
+  } else {
+    conversation.messages.push_back(text_message(Role::assistant, reply.answer));
+    if (!reply.reasoning.empty()) {
+      conversation.messages.back().reasoning = reply.reasoning;
+    }
+  }
+  return !reply.interrupted;
+}
+
+int chat(const OpenedModel& opened, const Conversation& opening, const RunOptions& options) {
+  const ChatFormat& format = opened.chat_format();
+  if (!format.has_template()) {
+    fail("{} has no chat template; give it a text to continue with --prompt",
+         opened.options().model);
+  }
+  const ReplySettings settings = reply_settings(opened, options);
+  const auto runner = load_model(opened, plan_memory(opened.model(), opened.options().engine));
+  Generator generator(*runner);
+  LineReader reader;
+  write_notice(reader.is_interactive()
+                   ? R"(Ctrl-C stops a reply, /clear starts over, /exit or Ctrl-D leaves. )"
+                     R"(""" opens and closes a longer message.)"
+                   : "each line of stdin is one message; --prompt-file - reads it all as one");
+
+  Conversation conversation = opening;
+  for (auto text = reader.read_message(); text && text != "/exit"; text = reader.read_message()) {
+    if (text->find_first_not_of(" \t") == std::string::npos) {
+      continue;
+    }
+    if (text == "/clear") {
+      conversation = opening;
+      continue;
+    }
+    conversation.messages.push_back(text_message(Role::user, *text));
+    try {
+      if (!take_turn(generator, format, settings, conversation) && !reader.is_interactive()) {
+        return kInterruptedStatus;
+      }
+    } catch (const Error& error) {
+      if (!reader.is_interactive()) {
+        throw;
+      }
+      conversation.messages.pop_back();
+      write_notice(fmt::format("sloop: {} (/clear starts over)", error.what()));
+    }
+  }
+  return 0;
+}
+
+}  // namespace
+
+int run(const OpenOptions& open_options, const RunOptions& options) {
+  const Conversation conversation = read_conversation(options);
+  const OpenedModel opened = open_model(open_options, TextUse::chat);
+  const bool once = options.prompt || options.prompt_file || options.messages_file;
+  return once ? answer_once(opened, conversation, options) : chat(opened, conversation, options);
+}
+
+}  // namespace sloop::cli
