@@ -30,13 +30,18 @@ struct SampleRow {
 // has it.
 inline constexpr uint32_t kInPrompt = 1U << 31;
 
-// Gumbel noise that depends on nothing but its arguments, so a seed gives one text in any batch.
-SLOOP_HOST_DEVICE inline float sampling_noise(uint64_t seed, int32_t draw, int32_t token) {
+// A number in (0, 1) that depends on nothing but its arguments, so a seed gives one text in any
+// batch.
+SLOOP_HOST_DEVICE inline float sampling_uniform(uint64_t seed, int32_t draw, int32_t token) {
   const uint64_t stream = hash_counter(hash_counter(0, seed), static_cast<uint64_t>(draw));
   const uint64_t bits = hash_counter(stream, static_cast<uint64_t>(token));
   // Winners come from the small end, where a float keeps all of the 40 bits' resolution.
-  const float uniform = fminf((static_cast<float>(bits >> 24) + 0.5F) * 0x1p-40F, 0x1.fffffep-1F);
-  return -logf(-log1pf(-uniform));
+  return fminf((static_cast<float>(bits >> 24) + 0.5F) * 0x1p-40F, 0x1.fffffep-1F);
+}
+
+// Gumbel noise. It is less than -log(sampling_uniform()).
+SLOOP_HOST_DEVICE inline float sampling_noise(uint64_t seed, int32_t draw, int32_t token) {
+  return -logf(-log1pf(-sampling_uniform(seed, draw, token)));
 }
 
 // Picks one token from each row of logits, in this order:

@@ -149,18 +149,25 @@ struct Candidates {
 };
 
 int draw(const Candidates& candidates, float least_weight, const SampleRow& row, int best) {
+  constexpr float kRoundingMargin = 1.01F;
   int winner = best;
   float highest = -kInfinity;
+  // To beat `highest`, a token needs a uniform number below its weight times this. Few have one, so
+  // few need logarithms.
+  float odds = kInfinity;
   for (int index = 0; index < candidates.count; ++index) {
-    if (candidates.weights[index] < least_weight) {
+    const float weight = candidates.weights[index];
+    const int32_t token = candidates.tokens[index];
+    if (weight < least_weight ||
+        sampling_uniform(row.settings.seed, row.draw, token) > weight * odds) {
       continue;
     }
-    const int32_t token = candidates.tokens[index];
     const float score =
         candidates.logits[index] + sampling_noise(row.settings.seed, row.draw, token);
     if (score > highest) {
       highest = score;
       winner = token;
+      odds = kRoundingMargin * std::exp(-highest);
     }
   }
   return winner;
