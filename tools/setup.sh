@@ -54,8 +54,7 @@ install_packages() {
   echo "Installing $*" >&2
   # One unreachable source fails the update, though the others may hold all that is needed.
   "${as_root[@]}" apt-get update -qq || true
-  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
-    apt-get install -qq --no-install-recommends "$@"
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq "$@"
 }
 
 install_group() {

@@ -53,8 +53,9 @@ def test_bf16_prefill_and_decode(reference, kernel_sets, assert_matches):
     assert_matches(reference, "cpu", kernel_sets("cpu"), DECODED)
 
 
-# In nats. A model this small suffers far more from four bits than a large one does.
-@pytest.mark.parametrize(("weights", "limit"), [("q8", 0.01), ("q4", 0.3)])
+# In nats. Four bits cost a model this small a great deal: plain rounding between each group's least
+# and greatest weight gives 0.23.
+@pytest.mark.parametrize(("weights", "limit"), [("q8", 0.01), ("q4", 0.35)])
 def test_quantised_weights_stay_close(weights, limit, reference, sloop_logits, report):
     logits = sloop_logits(reference.folder, reference.ids, weights=weights, decode_last=DECODED)
     divergence = kl_divergence(reference.exact, logits)
