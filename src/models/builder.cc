@@ -7,7 +7,7 @@ namespace sloop {
 const Matrix* ModelBuilder::matrix(const std::vector<Module>& modules, int columns, MatrixUse use) {
   MatrixSource stack{.columns = columns, .gated = use == MatrixUse::gated_projection};
   for (const Module& module : modules) {
-    stack.parts.push_back(source_.matrix(module.name + ".weight", module.rows, columns));
+    stack.parts.push_back(source_.matrix(module.weight(), module.rows, columns));
     parameters_ += int64_t{module.rows} * columns;
   }
   return place_matrix(std::move(stack), use);

@@ -25,6 +25,8 @@ enum class Activation : uint8_t {
 struct Module {
   std::string name;
   int rows = 0;
+
+  [[nodiscard]] std::string weight() const { return name + ".weight"; }
 };
 
 // Where a family gets its weights, tensors and caches. A family is built twice: by a Survey, which

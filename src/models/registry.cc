@@ -12,13 +12,15 @@
 namespace sloop {
 namespace {
 
+// clang-format off
 constexpr std::array kFamilies = {
-    Family{"llama", build_llama},      //
-    Family{"qwen2", build_qwen2},      //
-    Family{"qwen3", build_qwen3},      //
-    Family{"qwen3_5", build_qwen3_5},  //
+    Family{"llama", build_llama},
+    Family{"qwen2", build_qwen2},
+    Family{"qwen3", build_qwen3},
+    Family{"qwen3_5", build_qwen3_5},
     Family{"qwen3_5_text", build_qwen3_5},
 };
+// clang-format on
 
 }  // namespace
 

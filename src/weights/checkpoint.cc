@@ -81,7 +81,7 @@ const StoredTensor& Checkpoint::find(const std::string& name, const Shape& shape
 }
 
 bool Checkpoint::differ(const std::string& first, const std::string& second) const {
-  if (!has(first) || !has(second)) {
+  if (first == second || !has(first) || !has(second)) {
     return false;
   }
   const auto left = tensors_.at(first).tensor->bytes;

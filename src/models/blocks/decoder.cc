@@ -34,16 +34,19 @@ DecoderConfig read_decoder_config(const Config& config) {
 
 Decoder::Decoder(ModelBuilder& builder, const DecoderConfig& config)
     : config_(config), prefix_(find_prefix(builder.source())) {
-  const Module table{prefix_ + "embed_tokens", config.vocabulary};
-  // A fine-tune may train the head apart and leave the config as it was. As in transformers, the
-  // files then win.
-  const bool tied =
-      config.tied && !builder.source().differ("lm_head.weight", table.name + ".weight");
+  const WeightSource& source = builder.source();
+  const Module head{"lm_head", config.vocabulary};
+  Module table{prefix_ + "embed_tokens", config.vocabulary};
+  // As in transformers, a tied pair may be stored under either name. And where a fine-tune has
+  // trained the two apart but left the config as it was, the files win.
+  if (config.tied && !source.has(table.weight()) && source.has(head.weight())) {
+    table = head;
+  }
+  const bool tied = config.tied && !source.differ(head.weight(), table.weight());
   embedding_ = builder.matrix({table}, config.hidden,
                               tied ? MatrixUse::tied_embedding : MatrixUse::embedding);
   head_ = {.norm = load_norm(builder, prefix_ + "norm", config.hidden, config.norm_style),
-           .weight =
-               tied ? embedding_ : builder.matrix({{"lm_head", config.vocabulary}}, config.hidden)};
+           .weight = tied ? embedding_ : builder.matrix({head}, config.hidden)};
   residual_ = builder.activations(Activation::residual, config.hidden);
   selected_ = builder.activations(Activation::selected, config.hidden);
   logits_ = builder.activations(Activation::logits, config.vocabulary);
