@@ -4,7 +4,7 @@
 set -uo pipefail
 cd "$(dirname "$0")/.." || exit
 
-mapfile -t sources < <(find src tests bench -regextype egrep -regex '.*\.(cc|h|cu|cuh)' | sort)
+mapfile -t sources < <(find src tests bench tools -regextype egrep -regex '.*\.(cc|h|cu|cuh)')
 
 if [[ $1 == format ]]; then
   clang-format-19 -i "${sources[@]}" &&
@@ -21,11 +21,21 @@ check() {
   "${@:2}" || failed+=("$1")
 }
 
-# The files that this configuration compiles, less the .cu files: clang 19 cannot parse CUDA 13.
+# Usage: tidy SUFFIX ARGUMENTS..., for the files that the build folder compiles.
 tidy() {
-  sed -nE 's/^ *"file": "(.*\.cc)",?$/\1/p' "$build/compile_commands.json" | sort -u |
-    xargs -d '\n' -n 1 -P "$jobs" clang-tidy-19 -p "$build" --quiet --extra-arg=-w \
-      --extra-arg=-fno-caret-diagnostics
+  sed -nE "s/^ *\"file\": \"(.*\\.$1)\",?$/\\1/p" "$build/compile_commands.json" | sort -u |
+    xargs -d '\n' -I {} -P "$jobs" clang-tidy-19 --quiet --extra-arg=-w \
+      --extra-arg=-fno-caret-diagnostics {} "${@:2}"
+}
+
+# clang does not understand nvcc's command lines, so it gets one of its own.
+tidy_cuda() {
+  local nvcc toolkit
+  nvcc=$(sed -n 's/^CMAKE_CUDA_COMPILER:[A-Z]*=//p' "$build/CMakeCache.txt")
+  toolkit=$(realpath -m "$nvcc/../..")
+  tidy cu -- -x cuda -std=c++20 --cuda-device-only --cuda-gpu-arch=sm_90a -nocudalib \
+    --cuda-path="$toolkit" -isystem "$toolkit/include/cccl" -isystem tools/clang_cuda \
+    -I "$PWD/src" -I "$PWD"
 }
 
 check layers .venv/bin/python -m tools.check_layers src
@@ -34,7 +44,8 @@ check ruff .venv/bin/ruff check
 check ruff-format .venv/bin/ruff format --check
 check mypy .venv/bin/mypy
 check shellcheck shellcheck .ci/run tools/*.sh
-check clang-tidy tidy
+check clang-tidy tidy cc -p "$build"
+check clang-tidy-cuda tidy_cuda
 
 if ((${#failed[@]} > 0)); then
   echo "Failed: ${failed[*]}" >&2
