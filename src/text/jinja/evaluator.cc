@@ -95,6 +95,7 @@ class Evaluator {
     // As in jinja2, `else` runs unless some turn reached the end of the body.
     bool finished_a_turn = false;
     for (size_t index = 0; index < items.size(); ++index) {
+      spend_on_items(1);
       turn->clear();
       turn->set("loop", Loop{list, index});
       assign(loop.target, items[index], *turn);

@@ -22,6 +22,19 @@ void Value::share(Type contents, int inner_depth) {
   data_ = Shared<Type>{std::make_shared<const Type>(std::move(contents)), inner_depth + 1};
 }
 
+Value::Value() = default;
+Value::Value(Undefined undefined) : data_(undefined) {}
+Value::Value(None none) : data_(none) {}
+Value::Value(double number) : data_(number) {}
+Value::Value(String text) : data_(std::move(text)) {}
+Value::Value(Namespace space) : data_(space) {}
+
+Value::Value(const Value& other) = default;
+Value::Value(Value&& other) noexcept = default;
+Value& Value::operator=(const Value& other) = default;
+Value& Value::operator=(Value&& other) noexcept = default;
+Value::~Value() = default;
+
 Value::Value(HugeInteger number) {
   share(std::move(number), 0);
 }

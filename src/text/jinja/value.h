@@ -40,21 +40,28 @@ struct Namespace {
 // A Python object as a template sees it. Copies share their contents.
 class Value {
  public:
-  Value() = default;
-  Value(Undefined undefined) : data_(undefined) {}
-  Value(None none) : data_(none) {}
+  Value();
+  Value(Undefined undefined);
+  Value(None none);
   template <std::integral Integer>
-  Value(Integer number) {
-    data_.emplace<std::conditional_t<std::same_as<Integer, bool>, bool, int64_t>>(number);
+  Value(Integer number)
+      : data_(static_cast<std::conditional_t<std::same_as<Integer, bool>, bool, int64_t>>(number)) {
   }
-  Value(double number) : data_(number) {}
-  Value(String text) : data_(std::move(text)) {}
-  Value(Namespace space) : data_(space) {}
+  Value(double number);
+  Value(String text);
+  Value(Namespace space);
   Value(HugeInteger number);
   Value(List list);
   Value(Dict dict);
   Value(Function function);
   Value(Loop loop);
+
+  // Out of line, since the variant's are slow to compile and every file here needs them.
+  Value(const Value& other);
+  Value(Value&& other) noexcept;
+  Value& operator=(const Value& other);
+  Value& operator=(Value&& other) noexcept;
+  ~Value();
 
   // Null if the value is of another type.
   template <typename Type>

@@ -4,13 +4,14 @@
 
 #include <algorithm>
 
+#include "text/tokenizer/unicode_versions.h"
 #include "text/utf8.h"
 
 namespace sloop {
 namespace {
 
 bool is_word_character(int32_t code) {
-  const utf8proc_category_t category = utf8proc_category(code);
+  const utf8proc_category_t category = utf8proc_category(stand_in_for_matching(code));
   const bool is_joiner = code == 0x200C || code == 0x200D;
   // Letters, marks, digits and letter numbers follow each other in the enumeration.
   return (category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_NL) ||

@@ -4,6 +4,7 @@
 
 #include <charconv>
 #include <map>
+#include <nlohmann/json.hpp>
 #include <set>
 
 #include "base/error.h"
@@ -322,8 +323,7 @@ std::unique_ptr<Tokenizer> read_tokenizer(dom::object root,
 
 // Gives `read` the file's top object, and puts the file's name into any error.
 template <typename Reader>
-auto read_file(const std::filesystem::path& path, const Reader& read) {
-  const std::string text = read_text_file(path, kMaxFileBytes);
+auto read_object(const std::filesystem::path& path, const std::string& text, const Reader& read) {
   dom::parser parser;
   dom::object root;
   if (const auto error = parser.parse(text).get(root)) {
@@ -341,10 +341,13 @@ auto read_file(const std::filesystem::path& path, const Reader& read) {
 std::unique_ptr<Tokenizer> load_tokenizer(const std::filesystem::path& folder) {
   std::vector<AddedToken> config_tokens;
   if (const auto config = folder / "tokenizer_config.json"; std::filesystem::exists(config)) {
-    config_tokens = read_file(config, read_config_tokens);
+    // simdjson refuses the 31-digit integer that transformers saves as model_max_length; written
+    // again, it is a float.
+    config_tokens = read_object(config, read_json_file(config).dump(), read_config_tokens);
   }
-  return read_file(folder / "tokenizer.json",
-                   [&](dom::object root) { return read_tokenizer(root, config_tokens); });
+  const std::filesystem::path path = folder / "tokenizer.json";
+  return read_object(path, read_text_file(path, kMaxFileBytes),
+                     [&](dom::object root) { return read_tokenizer(root, config_tokens); });
 }
 
 }  // namespace sloop
