@@ -1,5 +1,4 @@
 # The Python tests reach the tokenizer, the templates and the chat format through this program.
 add_executable(text_driver driver.cc)
 target_link_libraries(text_driver PRIVATE sloop_chat)
-target_compile_options(text_driver PRIVATE -O0)
 set_target_properties(text_driver PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

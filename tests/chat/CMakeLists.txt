@@ -1,0 +1,1 @@
+sloop_test(chat SOURCES chat_test.cc LINK sloop_chat)

@@ -1,0 +1,1 @@
+from tests.text.driver import driver  # noqa: F401
