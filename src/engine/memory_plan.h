@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <string>
 
+#include "engine/serving.h"
 #include "models/model.h"
 
 namespace sloop {
@@ -44,6 +45,9 @@ struct MemoryPlan {
 
 // Fails, with the numbers, if the model does not fit its device.
 MemoryPlan plan_memory(const Model& model, const EngineOptions& options);
+
+// The same for an Engine. It decides `sequences`, `kv_pages` and `outputs` itself.
+MemoryPlan plan_serving(const Model& model, EngineOptions options, const ServingOptions& serving);
 
 // The memory of one layer's cache, for options with no default left open.
 size_t cache_bytes(const Backend& backend, const CacheGeometry& cache,
