@@ -1,5 +1,10 @@
 sloop_library(cuda
   SOURCES
+    attention/attention.cc
+    attention/decode.cu
+    attention/flash_hopper.cu
+    attention/flash_portable.cu
+    attention/prepare.cu
     backend.cc
     context.cc
     delta/delta_rule.cu

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/cuda/attention/attention.h"
 #include "backends/cuda/context.h"
 #include "backends/cuda/delta/delta_rule.h"
 #include "backends/cuda/probe.h"
@@ -72,8 +73,9 @@ class CudaBackend final : public Backend {
 
   [[nodiscard]] size_t matrix_bytes(const MatrixSource&) const override { return 0; }
 
-  [[nodiscard]] size_t kv_page_bytes(const AttentionGeometry&, KvFormat) const override {
-    fail("no attention yet");
+  [[nodiscard]] size_t kv_page_bytes(const AttentionGeometry& geometry,
+                                     KvFormat format) const override {
+    return cuda::kv_page_bytes(geometry, format);
   }
 
   [[nodiscard]] size_t delta_state_bytes(const DeltaGeometry& geometry) const override {
@@ -85,7 +87,9 @@ class CudaBackend final : public Backend {
 
     bytes = std::max(bytes, sample_scratch_bytes(workload.vocabulary, workload.limits));
 
-    // attention
+    for (const AttentionGeometry& geometry : workload.attention) {
+      bytes = std::max(bytes, attention_scratch_bytes(geometry, workload.limits));
+    }
 
     for (const DeltaGeometry& geometry : workload.delta) {
       bytes = std::max(bytes, delta_scratch_bytes(geometry, workload.limits));
@@ -108,7 +112,7 @@ class CudaBackend final : public Backend {
   void linear(const Linear&) override { fail("no linear yet"); }
   void select_outputs(const SelectOutputs&) override { fail("no linear yet"); }
 
-  void attention(const Attention&) override { fail("no attention yet"); }
+  void attention(const Attention& op) override { cuda::attention(context_, op); }
 
   void delta_rule(const DeltaRule& op) override { cuda::delta_rule(context_, op); }
 

@@ -1,0 +1,46 @@
+#include "backends/cuda/attention/attention.h"
+
+#include <algorithm>
+#include <cstdint>
+
+#include "backends/cuda/attention/kernels.h"
+
+namespace sloop::cuda {
+namespace {
+
+size_t query_bytes(const AttentionGeometry& geometry, int rows) {
+  return sizeof(uint16_t) * rows * geometry.query_heads *
+         attend::padded_head_size(geometry.head_size);
+}
+
+}  // namespace
+
+size_t kv_page_bytes(const AttentionGeometry& geometry, KvFormat format) {
+  return size_t{2} * geometry.kv_heads *
+         attend::tile_bytes(attend::padded_head_size(geometry.head_size), format);
+}
+
+size_t attention_scratch_bytes(const AttentionGeometry& geometry, const BatchLimits& limits) {
+  return std::max(query_bytes(geometry, limits.prompt_rows),
+                  attend::decode_scratch_bytes(geometry, limits.generated_rows));
+}
+
+void attention(const Context& context, const Attention& op) {
+  const BatchShape& shape = op.batch.shape;
+  if (shape.role == RowRole::generated) {
+    if (shape.longest_segment > 1) {
+      attend::launch_prepare(context, op, nullptr);
+    }
+    attend::launch_decode(context, op);
+    return;
+  }
+  std::byte* queries = context.take_scratch(query_bytes(op.geometry, shape.rows));
+  attend::launch_prepare(context, op, queries);
+  if (context.hopper) {
+    attend::launch_hopper_flash(context, op, queries);
+  } else {
+    attend::launch_portable_flash(context, op, queries);
+  }
+}
+
+}  // namespace sloop::cuda

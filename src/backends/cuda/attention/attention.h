@@ -1,0 +1,14 @@
+#pragma once
+
+#include <cstddef>
+
+#include "backends/cuda/context.h"
+#include "ops/attention.h"
+
+namespace sloop::cuda {
+
+size_t kv_page_bytes(const AttentionGeometry& geometry, KvFormat format);
+size_t attention_scratch_bytes(const AttentionGeometry& geometry, const BatchLimits& limits);
+void attention(const Context& context, const Attention& op);
+
+}  // namespace sloop::cuda

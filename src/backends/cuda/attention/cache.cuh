@@ -1,0 +1,140 @@
+#pragma once
+
+// The layout of the KV cache, and which keys a row sees.
+//
+// A page holds, for each KV head, a tile of keys and then a tile of values. A BF16 tile is
+// Size / 64 panels of [64 tokens, 64 channels], each swizzled: exactly what ldmatrix and wgmma want
+// in shared memory, so that one plain copy brings it in. An int8 tile has its codes in the same
+// order, and then BF16 scales, [64 tokens, Size / kChannelsPerScale].
+
+#include "backends/cuda/attention/heads.cuh"
+
+namespace sloop::cuda::attend {
+
+inline constexpr int kPanelChannels = 64;
+inline constexpr int kPanelChunks = kPanelChannels / kChunkChannels;
+inline constexpr int kPanelBytes = kPageTokens * kPanelChannels * sizeof(Bf16);
+inline constexpr int kChunksPerScale = kChannelsPerScale / kChunkChannels;
+
+// Byte offset in a BF16 tile. In an int8 tile it is half of this.
+__device__ __forceinline__ int chunk_offset(unsigned token, unsigned chunk) {
+  return chunk / kPanelChunks * kPanelBytes + swizzled_offset(token, chunk % kPanelChunks);
+}
+
+template <int Size>
+__device__ __forceinline__ int scale_offset(unsigned token, unsigned chunk) {
+  return kPageTokens * Size +
+         sizeof(Bf16) * (token * (Size / kChannelsPerScale) + chunk / kChunksPerScale);
+}
+
+// The tile of keys for the sequence's page number `page`. The tile of values follows it.
+template <int Size>
+__device__ __forceinline__ std::byte* find_keys(const Attention& op, int sequence, int page,
+                                                int kv_head) {
+  const int64_t stored_page =
+      op.batch.page_table[static_cast<int64_t>(sequence) * op.batch.pages_per_sequence + page];
+  return static_cast<std::byte*>(op.cache.pages) +
+         (stored_page * op.geometry.kv_heads + kv_head) * (2 * tile_bytes(Size, op.cache.format));
+}
+
+// One chunk as the cache holds it. All zeros stand for zeros.
+template <int Size, KvFormat Format>
+struct Stored;
+
+template <int Size>
+struct Stored<Size, KvFormat::bf16> {
+  Chunk chunk;
+
+  __device__ static Stored encode(const Channels& channels) { return {pack(channels)}; }
+  __device__ Chunk decode() const { return chunk; }
+
+  __device__ static Stored load(const std::byte* tile, int token, int index) {
+    return {load_past_l1(reinterpret_cast<const Chunk*>(tile + chunk_offset(token, index)))};
+  }
+
+  __device__ void store(std::byte* tile, int token, int index) const {
+    *reinterpret_cast<Chunk*>(tile + chunk_offset(token, index)) = chunk;
+  }
+};
+
+template <int Size>
+struct Stored<Size, KvFormat::int8> {
+  static constexpr int kZeroCode = 128;
+
+  uint2 codes;     // Each is value / scale + kZeroCode.
+  uint32_t scale;  // BF16, in the low half.
+
+  // Whole warps call this, each lane with its team's chunk.
+  __device__ static Stored encode(const Channels& channels) {
+    float largest = 0;
+#pragma unroll
+    for (const float value : channels.values) {
+      largest = fmaxf(largest, fabsf(value));
+    }
+    // Rounding the scale up keeps the codes in range.
+    const Bf16 step = __float2bfloat16_ru(warp_max<kChunksPerScale>(largest) * (1.0F / 127));
+    const float inverse = __fdividef(1, fmaxf(__bfloat162float(step), 1e-30F));
+    uint32_t words[2] = {};
+#pragma unroll
+    for (int index = 0; index < kChunkChannels; ++index) {
+      const uint32_t code = __float2int_rn(channels.values[index] * inverse) + kZeroCode;
+      words[index / 4] |= code << (index % 4 * 8);
+    }
+    return {{words[0], words[1]}, __bfloat16_as_ushort(step)};
+  }
+
+  // A code placed in bits 8 to 15 of the float 2^15 adds itself to it, which spares the slow
+  // conversion instruction. With a BF16 scale the arithmetic is then exact.
+  __device__ Chunk decode() const {
+    constexpr float kBase = 32768;
+    const float step = unpack_pair(scale).x;
+    const float offset = step * -(kBase + kZeroCode);
+    Channels channels;
+#pragma unroll
+    for (int index = 0; index < kChunkChannels; ++index) {
+      const uint32_t bits = __byte_perm(index < 4 ? codes.x : codes.y, __float_as_uint(kBase),
+                                        0x7604 | index % 4 << 4);
+      channels.values[index] = fmaf(__uint_as_float(bits), step, offset);
+    }
+    return pack(channels);
+  }
+
+  __device__ static Stored load(const std::byte* tile, int token, int index) {
+    return {__ldcg(reinterpret_cast<const uint2*>(tile + chunk_offset(token, index) / 2)),
+            *reinterpret_cast<const uint16_t*>(tile + scale_offset<Size>(token, index))};
+  }
+
+  __device__ void store(std::byte* tile, int token, int index) const {
+    *reinterpret_cast<uint2*>(tile + chunk_offset(token, index) / 2) = codes;
+    if (index % kChunksPerScale == 0) {
+      *reinterpret_cast<uint16_t*>(tile + scale_offset<Size>(token, index)) = scale;
+    }
+  }
+};
+
+// Cache indices [first, end).
+struct KeyRange {
+  int first;
+  int end;
+
+  __device__ bool contains(int key) const { return key >= first && key < end; }
+  __device__ bool covers_page(int page) const {
+    return first <= page * kPageTokens && end >= (page + 1) * kPageTokens;
+  }
+  __device__ int first_page() const { return first / kPageTokens; }
+  __device__ int end_page() const {
+    return end > first ? divide_up(end, kPageTokens) : first_page();
+  }
+};
+
+// What the segment's row at cache index `own` may see.
+__device__ __forceinline__ KeyRange visible_keys(const Segment& segment, int window, int own) {
+  const int end =
+      segment.mask == Mask::causal ? own + 1 : segment.cached_tokens + segment.row_count;
+  if (window == 0) {
+    return {0, end};
+  }
+  return {max(0, own - window + 1), own + min(end - own, window)};
+}
+
+}  // namespace sloop::cuda::attend

@@ -1,0 +1,314 @@
+// Flash attention for prompt rows on wgmma.
+//
+// One warpgroup brings in tiles. Two others take 64 queries each. Each of those starts the scores
+// of a page together with the values of the page before, and does its softmax while the tensor
+// cores work on those values and for the other warpgroup.
+
+#include "backends/cuda/attention/flash.cuh"
+#include "backends/cuda/launch.cuh"
+#include "backends/cuda/wgmma.cuh"
+
+namespace sloop::cuda::attend {
+namespace {
+
+using hopper::kWarpgroupSize;
+
+constexpr int kConsumers = 2;
+constexpr int kConsumerQueries = 64;
+constexpr int kBlockQueries = kConsumers * kConsumerQueries;
+constexpr int kThreads = (1 + kConsumers) * kWarpgroupSize;
+
+template <int Size>
+constexpr int kStages = Size == kMaxHeadSize ? 2 : 4;
+
+template <int Size>
+struct SharedTiles {
+  SharedTile<Size> queries[kConsumers];
+  SharedTile<Size> keys[kStages<Size>];
+  SharedTile<Size> values[kStages<Size>];
+  // Where int8 keys and values land, before they are expanded.
+  std::byte codes[2][tile_bytes(Size, KvFormat::int8)];
+};
+
+// Another 1 KB goes to the barriers and the alignment after them.
+static_assert(sizeof(SharedTiles<kMaxHeadSize>) <= 226 * 1024);
+
+#if SLOOP_HOPPER_CODE
+
+using namespace hopper;
+
+constexpr int kProducerRegisters = 40;
+constexpr int kConsumerRegisters = 232;
+
+// Hardware barriers: one for the producer, then one for each consumer.
+constexpr int kProducerBarrier = 1;
+constexpr int kConsumerBarrier = 2;
+
+// Hands the stages of keys, or of values, between the producer and the consumers. Steps count the
+// block's pages from zero.
+template <int Stages>
+class Ring {
+ public:
+  __device__ void initialize(int producers) {
+    for (int stage = 0; stage < Stages; ++stage) {
+      full_[stage].initialize(producers);
+      empty_[stage].initialize(kConsumers * kWarpgroupSize / kWarpSize);
+    }
+  }
+
+  // Returns the barrier to arrive on once the stage is filled.
+  __device__ Barrier& wait_until_empty(unsigned step) {
+    empty_[step % Stages].wait((step / Stages + 1) % 2);
+    return full_[step % Stages];
+  }
+
+  __device__ void wait_until_full(unsigned step) { full_[step % Stages].wait(step / Stages % 2); }
+
+  __device__ void release(unsigned step) {
+    if (lane_index() == 0) {
+      empty_[step % Stages].arrive();
+    }
+  }
+
+ private:
+  Barrier full_[Stages];
+  Barrier empty_[Stages];
+};
+
+template <int Size>
+struct Rings {
+  Ring<kStages<Size>> keys;
+  Ring<kStages<Size>> values;
+  Barrier codes_full[2];
+
+  __device__ void initialize(KvFormat format) {
+    const int producers = format == KvFormat::bf16 ? 1 : kWarpgroupSize;
+    keys.initialize(producers);
+    values.initialize(producers);
+    for (Barrier& barrier : codes_full) {
+      barrier.initialize(1);
+    }
+    publish_barriers();
+  }
+};
+
+__device__ __forceinline__ void fetch(void* destination, const std::byte* source, int bytes,
+                                      Barrier& full) {
+  full.arrive_expecting(bytes);
+  copy_bulk(shared_address(destination), source, bytes, full);
+}
+
+// One thread copies BF16 tiles, in the order of use: a page's keys, then the values of the page
+// before.
+template <int Size>
+__device__ __forceinline__ void copy_pages(const Attention& op, const QueryRun& run,
+                                           SharedTiles<Size>& tiles, Rings<Size>& rings) {
+  constexpr int kTileBytes = tile_bytes(Size, KvFormat::bf16);
+  const std::byte* keys = nullptr;
+  for (unsigned step = 0; step <= run.pages; ++step) {
+    const std::byte* earlier_keys = keys;
+    if (step < run.pages) {
+      keys = find_keys<Size>(op, run.segment.sequence, run.first_page + step, run.kv_head);
+      fetch(&tiles.keys[step % kStages<Size>], keys, kTileBytes, rings.keys.wait_until_empty(step));
+    }
+    if (step > 0) {
+      fetch(&tiles.values[(step - 1) % kStages<Size>], earlier_keys + kTileBytes, kTileBytes,
+            rings.values.wait_until_empty(step - 1));
+    }
+  }
+}
+
+// The whole warpgroup expands int8 tiles. The codes come by bulk copy, because these threads have
+// too few registers to hide the latency of global loads.
+template <int Size>
+__device__ __forceinline__ void expand_pages(const Attention& op, const QueryRun& run,
+                                             SharedTiles<Size>& tiles, Rings<Size>& rings) {
+  constexpr int kTileBytes = tile_bytes(Size, KvFormat::int8);
+  const auto find_page = [&](int step) {
+    return step < run.pages
+               ? find_keys<Size>(op, run.segment.sequence, run.first_page + step, run.kv_head)
+               : nullptr;
+  };
+  // Kind 0 is keys, and 1 values.
+  const auto fetch_codes = [&](const std::byte* page, int kind) {
+    if (threadIdx.x == 0 && page != nullptr) {
+      fetch(tiles.codes[kind], page + kind * kTileBytes, kTileBytes, rings.codes_full[kind]);
+    }
+  };
+  fetch_codes(find_page(0), 0);
+  fetch_codes(find_page(0), 1);
+  for (unsigned step = 0; step < run.pages; ++step) {
+    const std::byte* next_page = find_page(step + 1);
+#pragma unroll
+    for (int kind = 0; kind < 2; ++kind) {
+      rings.codes_full[kind].wait(step % 2);
+      Barrier& full = (kind == 0 ? rings.keys : rings.values).wait_until_empty(step);
+      expand_tile<Size, kWarpgroupSize>(
+          (kind == 0 ? tiles.keys : tiles.values)[step % kStages<Size>], tiles.codes[kind],
+          threadIdx.x);
+      fence_async_proxy();
+      full.arrive();
+      sync_named(kProducerBarrier, kWarpgroupSize);
+      fetch_codes(next_page, kind);
+    }
+  }
+}
+
+// The queries as the left operand. With both operands in shared memory, a product only 64 wide
+// needs all of that memory's bandwidth, so they stay in registers where the sums leave room.
+template <int Size>
+class QueryOperand {
+ public:
+  __device__ explicit QueryOperand(const WarpQueries<Size>& queries)
+      : tile_(describe_tile(shared_address(queries.tile))) {
+    if constexpr (kHeld) {
+      const int lane = lane_index();
+#pragma unroll
+      for (int step = 0; step < kSteps; ++step) {
+        load_matrices(held_[step],
+                      shared_address(queries.address(lane % 16, 2 * step + lane / 16)));
+      }
+    }
+  }
+
+  __device__ void start_scores(float (&scores)[kScoresPerLane],
+                               const SharedTile<Size>& keys) const {
+    const uint64_t right = describe_tile(shared_address(keys.bytes));
+    begin_products();
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step) {
+      const int offset = chunk_offset(0, 2 * step) / 16;
+      if constexpr (kHeld) {
+        multiply_async(scores, held_[step], right + offset, step > 0);
+      } else {
+        multiply_async(scores, tile_ + offset, right + offset, step > 0);
+      }
+    }
+    commit_products();
+  }
+
+ private:
+  static constexpr int kSteps = Size / 16;
+  static constexpr bool kHeld = Size < kMaxHeadSize;
+
+  uint64_t tile_;
+  uint32_t held_[kSteps][4];
+};
+
+template <int Size>
+__device__ __forceinline__ void start_values(float (&sums)[kSumsPerLane<Size>],
+                                             const uint32_t (&weights)[kKeySteps][4],
+                                             const SharedTile<Size>& values) {
+  const uint64_t right = describe_tile(shared_address(values.bytes), kPanelBytes);
+  begin_products();
+#pragma unroll
+  for (int step = 0; step < kKeySteps; ++step) {
+    multiply_async</*Transposed=*/true>(sums, weights[step],
+                                        right + chunk_offset(16 * step, 0) / 16);
+  }
+  commit_products();
+}
+
+template <int Size>
+__device__ __forceinline__ void consume(const Attention& op, const QueryRun& run,
+                                        const Chunk* prepared_queries, SharedTiles<Size>& tiles,
+                                        Rings<Size>& rings) {
+  const int warp_first = (warp_index() - kWarpgroupSize / kWarpSize) * kWarpQueries;
+  const int consumer = warp_first / kConsumerQueries;
+  const WarpQueries<Size> queries = {run.first + warp_first, tiles.queries[consumer].bytes,
+                                     warp_first % kConsumerQueries};
+  queries.load(op, run, prepared_queries);
+  Softmax softmax(op, run, queries.first);
+  commit_copies();
+  wait_for_copies<0>();
+  fence_async_proxy();
+  sync_named(kConsumerBarrier + consumer, kWarpgroupSize);
+  const QueryOperand<Size> operand(queries);
+
+  float sums[kSumsPerLane<Size>] = {};
+  float scores[kScoresPerLane] = {};
+  uint32_t weights[kKeySteps][4];
+
+  rings.keys.wait_until_full(0);
+  operand.start_scores(scores, tiles.keys[0]);
+  wait_for_products<0>();
+  pin_registers(scores);
+  rings.keys.release(0);
+  softmax.weigh(scores, run.first_page);
+  pack_weights(scores, weights);
+
+  for (unsigned step = 1; step < run.pages; ++step) {
+    rings.keys.wait_until_full(step);
+    operand.start_scores(scores, tiles.keys[step % kStages<Size>]);
+    rings.values.wait_until_full(step - 1);
+    start_values(sums, weights, tiles.values[(step - 1) % kStages<Size>]);
+
+    wait_for_products<1>();
+    pin_registers(scores);
+    rings.keys.release(step);
+    softmax.weigh(scores, run.first_page + step);
+
+    wait_for_products<0>();
+    pin_registers(sums);
+    rings.values.release(step - 1);
+    softmax.rescale(sums);
+    pack_weights(scores, weights);
+  }
+
+  const unsigned last = run.pages - 1;
+  rings.values.wait_until_full(last);
+  start_values(sums, weights, tiles.values[last % kStages<Size>]);
+  wait_for_products<0>();
+  pin_registers(sums);
+  queries.store(op, run, sums, softmax.totals());
+}
+
+#endif  // SLOOP_HOPPER_CODE
+
+template <int Size>
+__global__ void __launch_bounds__(kThreads, 1)
+    hopper_flash_kernel(const __grid_constant__ Attention op, const Chunk* prepared_queries) {
+#if SLOOP_HOPPER_CODE
+  extern __shared__ __align__(1024) std::byte shared_bytes[];
+  __shared__ Rings<Size> rings;
+  auto& tiles = *reinterpret_cast<SharedTiles<Size>*>(shared_bytes);
+  release_next_kernel();
+
+  const QueryRun run(op, kBlockQueries);
+  if (run.first >= run.end) {
+    return;
+  }
+  if (threadIdx.x == 0) {
+    rings.initialize(op.cache.format);
+  }
+  __syncthreads();
+  wait_for_earlier_kernels();
+
+  if (warp_index() < kWarpgroupSize / kWarpSize) {
+    shrink_registers<kProducerRegisters>();
+    if (op.cache.format == KvFormat::int8) {
+      expand_pages(op, run, tiles, rings);
+    } else if (threadIdx.x == 0) {
+      copy_pages(op, run, tiles, rings);
+    }
+  } else {
+    grow_registers<kConsumerRegisters>();
+    consume<Size>(op, run, prepared_queries, tiles, rings);
+  }
+#endif
+}
+
+}  // namespace
+
+void launch_hopper_flash(const Context& context, const Attention& op, const std::byte* queries) {
+  with_padded_head_size(op.geometry, [&](auto size) {
+    constexpr int kSize = decltype(size)::value;
+    launch(context, hopper_flash_kernel<kSize>,
+           {.grid = flash_grid(op, kBlockQueries),
+            .block = dim3(kThreads),
+            .shared_bytes = sizeof(SharedTiles<kSize>)},
+           op, reinterpret_cast<const Chunk*>(queries));
+  });
+}
+
+}  // namespace sloop::cuda::attend

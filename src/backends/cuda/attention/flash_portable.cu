@@ -1,0 +1,141 @@
+// Flash attention for prompt rows on mma.sync. There is room for one tile each of queries, keys and
+// values, so the values arrive while the keys are multiplied, and the next keys during the values.
+
+#include "backends/cuda/attention/flash.cuh"
+#include "backends/cuda/launch.cuh"
+
+namespace sloop::cuda::attend {
+namespace {
+
+constexpr int kBlockQueries = 64;
+constexpr int kThreads = kBlockQueries / kWarpQueries * kWarpSize;
+
+template <int Size>
+struct Shared {
+  SharedTile<Size> queries;
+  SharedTile<Size> keys;
+  SharedTile<Size> values;
+};
+static_assert(sizeof(Shared<kMaxHeadSize>) <= 99 * 1024);
+
+template <int Size>
+__device__ __forceinline__ void start_loading(SharedTile<Size>& tile, const std::byte* source,
+                                              KvFormat format) {
+  if (format == KvFormat::int8) {
+    expand_tile<Size, kThreads>(tile, source, threadIdx.x);
+    return;
+  }
+#pragma unroll
+  for (int first = 0; first < sizeof(tile); first += kThreads * sizeof(Chunk)) {
+    const int offset = first + threadIdx.x * sizeof(Chunk);
+    copy_async(shared_address(tile.bytes) + offset, source + offset);
+  }
+}
+
+// Also tells that every warp has finished with the other tile.
+__device__ __forceinline__ void finish_loading() {
+  commit_copies();
+  wait_for_copies<0>();
+  __syncthreads();
+}
+
+// The sums for columns 8 * index and the seven after it.
+template <int Count>
+__device__ __forceinline__ auto& columns(float (&sums)[Count], int index) {
+  return reinterpret_cast<float(&)[4]>(sums[4 * index]);
+}
+
+template <int Size>
+__device__ __forceinline__ void multiply_keys(float (&scores)[kScoresPerLane],
+                                              const WarpQueries<Size>& queries,
+                                              const SharedTile<Size>& keys) {
+  const unsigned lane = threadIdx.x % kWarpSize;
+#pragma unroll
+  for (int chunk = 0; chunk < Team<Size>::kLanes; chunk += 2) {
+    uint32_t left[4];
+    load_matrices(left, shared_address(queries.address(lane % 16, chunk + lane / 16)));
+#pragma unroll
+    for (int step = 0; step < kKeySteps; ++step) {
+      uint32_t right[4];
+      load_matrices(right,
+                    shared_address(keys.bytes) +
+                        chunk_offset(16 * step + lane / 16 * 8 + lane % 8, chunk + lane / 8 % 2));
+      multiply_tiles(columns(scores, 2 * step), left, right[0], right[1]);
+      multiply_tiles(columns(scores, 2 * step + 1), left, right[2], right[3]);
+    }
+  }
+}
+
+template <int Size>
+__device__ __forceinline__ void multiply_values(float (&sums)[kSumsPerLane<Size>],
+                                                const uint32_t (&weights)[kKeySteps][4],
+                                                const SharedTile<Size>& values) {
+  const unsigned lane = threadIdx.x % kWarpSize;
+#pragma unroll
+  for (int step = 0; step < kKeySteps; ++step) {
+#pragma unroll
+    for (int chunk = 0; chunk < Team<Size>::kLanes; chunk += 2) {
+      uint32_t right[4];
+      load_matrices_transposed(right, shared_address(values.bytes) +
+                                          chunk_offset(16 * step + lane % 16, chunk + lane / 16));
+      multiply_tiles(columns(sums, chunk), weights[step], right[0], right[1]);
+      multiply_tiles(columns(sums, chunk + 1), weights[step], right[2], right[3]);
+    }
+  }
+}
+
+template <int Size>
+__global__ void __launch_bounds__(kThreads)
+    portable_flash_kernel(const __grid_constant__ Attention op, const Chunk* prepared_queries) {
+  extern __shared__ __align__(1024) std::byte shared_bytes[];
+  auto& shared = *reinterpret_cast<Shared<Size>*>(shared_bytes);
+  begin_kernel();
+
+  const QueryRun run(op, kBlockQueries);
+  if (run.first >= run.end) {
+    return;
+  }
+  const int warp_first = warp_index() * kWarpQueries;
+  const WarpQueries<Size> queries = {run.first + warp_first, shared.queries.bytes, warp_first};
+  const KvFormat format = op.cache.format;
+  const int end_page = run.first_page + run.pages;
+  const std::byte* keys = find_keys<Size>(op, run.segment.sequence, run.first_page, run.kv_head);
+  queries.load(op, run, prepared_queries);
+  start_loading(shared.keys, keys, format);
+
+  Softmax softmax(op, run, queries.first);
+  float sums[kSumsPerLane<Size>] = {};
+  for (int page = run.first_page; page < end_page; ++page) {
+    finish_loading();
+    start_loading(shared.values, keys + tile_bytes(Size, format), format);
+    keys = find_keys<Size>(op, run.segment.sequence, min(page + 1, end_page - 1), run.kv_head);
+    float scores[kScoresPerLane] = {};
+    multiply_keys(scores, queries, shared.keys);
+    softmax.weigh(scores, page);
+    softmax.rescale(sums);
+    uint32_t weights[kKeySteps][4];
+    pack_weights(scores, weights);
+
+    finish_loading();
+    if (page + 1 < end_page) {
+      start_loading(shared.keys, keys, format);
+    }
+    multiply_values(sums, weights, shared.values);
+  }
+  queries.store(op, run, sums, softmax.totals());
+}
+
+}  // namespace
+
+void launch_portable_flash(const Context& context, const Attention& op, const std::byte* queries) {
+  with_padded_head_size(op.geometry, [&](auto size) {
+    constexpr int kSize = decltype(size)::value;
+    launch(context, portable_flash_kernel<kSize>,
+           {.grid = flash_grid(op, kBlockQueries),
+            .block = dim3(kThreads),
+            .shared_bytes = sizeof(Shared<kSize>)},
+           op, reinterpret_cast<const Chunk*>(queries));
+  });
+}
+
+}  // namespace sloop::cuda::attend

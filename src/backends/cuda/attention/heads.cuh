@@ -1,0 +1,245 @@
+#pragma once
+
+// Work on single heads: loading, normalising, rotating, gating and storing.
+//
+// A chunk is 8 consecutive channels, 16 bytes in BF16. A team is the Size / 8 consecutive lanes
+// that hold one head, a chunk each; `Size` is always the padded head size.
+
+#include "backends/cuda/attention/kernels.h"
+#include "backends/cuda/instructions.cuh"
+
+namespace sloop::cuda::attend {
+
+inline constexpr int kChunkChannels = 8;
+
+struct alignas(16) Chunk {
+  uint32_t pairs[kChunkChannels / 2];
+};
+
+struct alignas(16) Channels {
+  float values[kChunkChannels];
+};
+
+template <int Size>
+struct Team {
+  static constexpr int kLanes = Size / kChunkChannels;
+  static_assert(kLanes <= kWarpSize);
+
+  __device__ static int index() { return static_cast<int>(threadIdx.x / kLanes); }
+  __device__ static int chunk() { return static_cast<int>(threadIdx.x % kLanes); }
+};
+
+__device__ __forceinline__ Channels unpack(const Chunk& chunk) {
+  Channels channels;
+#pragma unroll
+  for (int index = 0; index < kChunkChannels / 2; ++index) {
+    const float2 pair = unpack_pair(chunk.pairs[index]);
+    channels.values[2 * index] = pair.x;
+    channels.values[2 * index + 1] = pair.y;
+  }
+  return channels;
+}
+
+__device__ __forceinline__ Chunk pack(const Channels& channels) {
+  Chunk chunk;
+#pragma unroll
+  for (int index = 0; index < kChunkChannels / 2; ++index) {
+    chunk.pairs[index] = pack_pair(channels.values[2 * index], channels.values[2 * index + 1]);
+  }
+  return chunk;
+}
+
+__device__ __forceinline__ Chunk load_past_l1(const Chunk* chunk) {
+  const uint4 bits = __ldcg(reinterpret_cast<const uint4*>(chunk));
+  return {{bits.x, bits.y, bits.z, bits.w}};
+}
+
+__device__ __forceinline__ float fast_exp2(float exponent) {
+  float result;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(exponent));
+  return result;
+}
+
+// Starts a running maximum. It is finite so that a masked score, minus this, is not NaN.
+inline constexpr float kLowestScore = -1e30F;
+
+__device__ __forceinline__ const Bf16* query_input(const Attention& op, int row, int head) {
+  return op.input.row<Bf16>(row) + head * op.geometry.head_size * (op.geometry.gated ? 2 : 1);
+}
+
+__device__ __forceinline__ const Bf16* key_input(const Attention& op, int row, int kv_head) {
+  return op.input.row<Bf16>(row) + op.geometry.query_width() + kv_head * op.geometry.head_size;
+}
+
+__device__ __forceinline__ const Bf16* value_input(const Attention& op, int row, int kv_head) {
+  return key_input(op, row, kv_head) + op.geometry.kv_width();
+}
+
+// This lane's chunk of a head in a tensor, with zeros past the head's end.
+template <int Size>
+__device__ __forceinline__ Chunk load_head(const Bf16* head, int head_size) {
+  const int first = Team<Size>::chunk() * kChunkChannels;
+  Chunk chunk = {};
+  if (head_size % kChunkChannels == 0) {
+    if (first < head_size) {
+      chunk = *reinterpret_cast<const Chunk*>(head + first);
+    }
+    return chunk;
+  }
+#pragma unroll
+  for (int index = 0; index < kChunkChannels / 2; ++index) {
+    if (first + 2 * index < head_size) {
+      chunk.pairs[index] = reinterpret_cast<const uint32_t*>(head + first)[index];
+    }
+  }
+  return chunk;
+}
+
+template <int Size>
+__device__ __forceinline__ Chunk load_gates(const Attention& op, int row, int head) {
+  const int head_size = op.geometry.head_size;
+  return op.geometry.gated ? load_head<Size>(query_input(op, row, head) + head_size, head_size)
+                           : Chunk{};
+}
+
+// Applies the gates, if the layer has them, and stores this lane's chunk of an output head.
+template <int Size>
+__device__ __forceinline__ void store_output(const Attention& op, int row, int head,
+                                             Channels channels, const Chunk& gates) {
+  if (op.geometry.gated) {
+    const Channels gate = unpack(gates);
+#pragma unroll
+    for (int index = 0; index < kChunkChannels; ++index) {
+      channels.values[index] *= sigmoid(gate.values[index]);
+    }
+  }
+  const Chunk chunk = pack(channels);
+  const int head_size = op.geometry.head_size;
+  const int first = Team<Size>::chunk() * kChunkChannels;
+  Bf16* destination = op.output.row<Bf16>(row) + head * head_size + first;
+  if (head_size % kChunkChannels == 0) {
+    if (first < head_size) {
+      *reinterpret_cast<Chunk*>(destination) = chunk;
+    }
+    return;
+  }
+#pragma unroll
+  for (int index = 0; index < kChunkChannels / 2; ++index) {
+    if (first + 2 * index < head_size) {
+      reinterpret_cast<uint32_t*>(destination)[index] = chunk.pairs[index];
+    }
+  }
+}
+
+// RoPE for one row, in shared memory.
+//
+// Here and in HeadNorm each rounding is spelled out: two kernels append keys, and the compiler
+// must not contract their arithmetic differently.
+template <int Size, int Teams>
+class Rotation {
+ public:
+  // The whole block calls this, and synchronises before apply().
+  __device__ void initialize(const Rope& rope, const Row& row) {
+    static_assert(Teams * Team<Size>::kLanes >= Size / 2, "a thread for each pair");
+    const int pair = static_cast<int>(threadIdx.x);
+    if (pair >= rope.pairs) {
+      return;
+    }
+    const float angle = rope.frequencies[pair] * static_cast<float>(row.positions[rope.axes[pair]]);
+    // Angles reach millions of radians, so whole turns come off in double precision.
+    constexpr double kTurnsPerRadian = 0.15915494309189535;
+    const double turns = __dmul_rn(angle, kTurnsPerRadian);
+    float sine;
+    float cosine;
+    sincospif(2 * static_cast<float>(turns - rint(turns)), &sine, &cosine);
+    cosine *= rope.amplitude;
+    sine *= rope.amplitude;
+    cosines_[pair] = cosine;
+    cosines_[pair + rope.pairs] = cosine;
+    sines_[pair] = -sine;
+    sines_[pair + rope.pairs] = sine;
+  }
+
+  // Whole warps call this.
+  __device__ Channels apply(Channels channels, int pairs) {
+    float* head = heads_[Team<Size>::index()];
+    const int first = Team<Size>::chunk() * kChunkChannels;
+    const bool turns = first < 2 * pairs;
+    __syncwarp();
+    if (turns) {
+      *reinterpret_cast<Channels*>(head + first) = channels;
+    }
+    __syncwarp();
+    if (turns) {
+      const Channels cosines = *reinterpret_cast<const Channels*>(cosines_ + first);
+      const Channels sines = *reinterpret_cast<const Channels*>(sines_ + first);
+#pragma unroll
+      for (int index = 0; index < kChunkChannels; ++index) {
+        const int channel = first + index;
+        const float partner = head[channel < pairs ? channel + pairs : channel - pairs];
+        const float turned = fmaf(partner, sines.values[index],
+                                  __fmul_rn(channels.values[index], cosines.values[index]));
+        channels.values[index] = channel < 2 * pairs ? turned : channels.values[index];
+      }
+    }
+    return channels;
+  }
+
+ private:
+  // By channel. A sine has the sign with which the channel takes in its partner.
+  alignas(16) float cosines_[Size];
+  alignas(16) float sines_[Size];
+  alignas(16) float heads_[Teams][Size];  // Where lanes find their partners.
+};
+
+// This lane's part of a Norm, followed by a constant factor.
+template <int Size>
+class HeadNorm {
+ public:
+  __device__ static HeadNorm for_keys(const Attention& op) {
+    return {op.key_norm, op.geometry.head_size, 1};
+  }
+
+  // Queries carry the scale and log2(e), so that a score is ready for exp2.
+  __device__ static HeadNorm for_queries(const Attention& op) {
+    constexpr float kLog2OfE = 1.44269504F;
+    return {op.query_norm, op.geometry.head_size, op.scale * kLog2OfE};
+  }
+
+  // Whole warps call this.
+  __device__ Channels apply(const Chunk& chunk) const {
+    Channels channels = unpack(chunk);
+    float squares = 0;
+#pragma unroll
+    for (const float value : channels.values) {
+      squares = fmaf(value, value, squares);
+    }
+    squares = warp_sum<Team<Size>::kLanes>(squares);
+    const float factor = enabled_ ? rsqrtf(fmaf(squares, inverse_size_, epsilon_)) : 1;
+#pragma unroll
+    for (int index = 0; index < kChunkChannels; ++index) {
+      channels.values[index] = __fmul_rn(channels.values[index] * factor, weights_.values[index]);
+    }
+    return channels;
+  }
+
+ private:
+  __device__ HeadNorm(const Norm& norm, int head_size, float factor)
+      : enabled_(norm.weight != nullptr),
+        epsilon_(norm.epsilon),
+        inverse_size_(1 / static_cast<float>(head_size)) {
+#pragma unroll
+    for (int index = 0; index < kChunkChannels; ++index) {
+      const int channel = Team<Size>::chunk() * kChunkChannels + index;
+      weights_.values[index] =
+          factor * (enabled_ && channel < head_size ? norm.weight[channel] : 1);
+    }
+  }
+
+  bool enabled_;
+  float epsilon_;
+  float inverse_size_;
+  Channels weights_;
+};
+
+}  // namespace sloop::cuda::attend

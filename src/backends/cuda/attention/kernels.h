@@ -1,0 +1,60 @@
+#pragma once
+
+// The launches that make up an Attention, and the sizes that the host and the kernels agree on.
+
+#include <cstddef>
+#include <type_traits>
+
+#include "backends/cuda/context.h"
+#include "ops/attention.h"
+
+namespace sloop::cuda::attend {
+
+// Kernels are compiled for three head sizes. Other heads are padded with zeros, in the cache too.
+constexpr int padded_head_size(int head_size) {
+  if (head_size <= 64) {
+    return 64;
+  }
+  return head_size <= 128 ? 128 : kMaxHeadSize;
+}
+
+// Calls `body` with the padded head size as a compile-time constant.
+template <typename Body>
+void with_padded_head_size(const AttentionGeometry& geometry, Body body) {
+  switch (padded_head_size(geometry.head_size)) {
+    case 64:
+      return body(std::integral_constant<int, 64>());
+    case 128:
+      return body(std::integral_constant<int, 128>());
+    default:
+      return body(std::integral_constant<int, kMaxHeadSize>());
+  }
+}
+
+// Query heads that share a KV head.
+SLOOP_HOST_DEVICE constexpr int group_size(const AttentionGeometry& geometry) {
+  return geometry.query_heads / geometry.kv_heads;
+}
+
+inline constexpr int kChannelsPerScale = 32;
+
+// A tile is the keys, or the values, of one head in one page. cache.cuh has the layout.
+SLOOP_HOST_DEVICE constexpr int tile_bytes(int padded_size, KvFormat format) {
+  const int elements = kPageTokens * padded_size;
+  return format == KvFormat::bf16 ? 2 * elements : elements + 2 * elements / kChannelsPerScale;
+}
+
+// Appends every row's key and value to the cache. Unless `queries` is null, fills it with the
+// finished queries: BF16 [rows, query_heads, padded head size].
+void launch_prepare(const Context& context, const Attention& op, std::byte* queries);
+
+// Attention for prompt rows, after launch_prepare().
+void launch_portable_flash(const Context& context, const Attention& op, const std::byte* queries);
+void launch_hopper_flash(const Context& context, const Attention& op, const std::byte* queries);
+
+// Attention for generated rows. It appends too if each segment is one row; longer segments need
+// launch_prepare() first.
+void launch_decode(const Context& context, const Attention& op);
+size_t decode_scratch_bytes(const AttentionGeometry& geometry, int rows);
+
+}  // namespace sloop::cuda::attend

@@ -1,0 +1,104 @@
+// Normalises and rotates queries and keys, and appends keys and values. A block takes one row.
+
+#include "backends/cuda/attention/cache.cuh"
+#include "backends/cuda/launch.cuh"
+
+namespace sloop::cuda::attend {
+namespace {
+
+constexpr int kThreads = 128;
+
+template <int Size>
+constexpr int kTeams = kThreads / Team<Size>::kLanes;
+
+// Calls `body(head, chunk)` for `count` heads that lie `stride` apart. Teams beyond the last head
+// come along with zeros, since the work on a head needs whole warps.
+template <int Size, typename Body>
+__device__ __forceinline__ void for_each_head(const Bf16* heads, int count, int stride,
+                                              int head_size, Body body) {
+  const auto load = [&](int head) {
+    return head < count ? load_head<Size>(heads + head * stride, head_size) : Chunk{};
+  };
+  Chunk next = load(Team<Size>::index());
+  for (int first = 0; first < count; first += kTeams<Size>) {
+    const int head = first + Team<Size>::index();
+    const Chunk chunk = next;
+    next = load(head + kTeams<Size>);
+    body(head, chunk);
+  }
+}
+
+template <int Size, KvFormat Format>
+__global__ void __launch_bounds__(kThreads)
+    prepare_kernel(const __grid_constant__ Attention op, Chunk* queries) {
+  using Cached = Stored<Size, Format>;
+  constexpr int kTileBytes = tile_bytes(Size, Format);
+  __shared__ Rotation<Size, kTeams<Size>> rotation;
+  release_next_kernel();
+
+  const AttentionGeometry& geometry = op.geometry;
+  const int row = static_cast<int>(blockIdx.x);
+  const int lane_chunk = Team<Size>::chunk();
+  const Segment segment = op.batch.segments[op.batch.rows[row].segment];
+  const int own = segment.cached_tokens + row - segment.first_row;
+  std::byte* page = find_keys<Size>(op, segment.sequence, own / kPageTokens, 0);
+  rotation.initialize(op.rope, op.batch.rows[row]);
+  __syncthreads();
+  wait_for_earlier_kernels();
+
+  if (queries != nullptr) {
+    const auto norm = HeadNorm<Size>::for_queries(op);
+    Chunk* row_queries = queries + int64_t{row} * geometry.query_heads * Team<Size>::kLanes;
+    for_each_head<Size>(query_input(op, row, 0), geometry.query_heads,
+                        geometry.head_size * (geometry.gated ? 2 : 1), geometry.head_size,
+                        [&](int head, const Chunk& chunk) {
+                          const Chunk query =
+                              pack(rotation.apply(norm.apply(chunk), op.rope.pairs));
+                          if (head < geometry.query_heads) {
+                            row_queries[head * Team<Size>::kLanes + lane_chunk] = query;
+                          }
+                        });
+  }
+
+  const auto norm = HeadNorm<Size>::for_keys(op);
+  for_each_head<Size>(key_input(op, row, 0), geometry.kv_heads, geometry.head_size,
+                      geometry.head_size, [&](int head, const Chunk& chunk) {
+                        const auto key =
+                            Cached::encode(rotation.apply(norm.apply(chunk), op.rope.pairs));
+                        if (head < geometry.kv_heads) {
+                          key.store(page + 2 * head * kTileBytes, own % kPageTokens, lane_chunk);
+                        }
+                      });
+
+  // The flash kernels multiply whole tiles of values, where a weight of zero would not hide a NaN.
+  // So a prompt's last row clears the rest of its page.
+  const bool clears = queries != nullptr && row == segment.first_row + segment.row_count - 1;
+  for_each_head<Size>(value_input(op, row, 0), geometry.kv_heads, geometry.head_size,
+                      geometry.head_size, [&](int head, const Chunk& chunk) {
+                        const auto value = Cached::encode(unpack(chunk));
+                        if (head >= geometry.kv_heads) {
+                          return;
+                        }
+                        std::byte* tile = page + (2 * head + 1) * kTileBytes;
+                        value.store(tile, own % kPageTokens, lane_chunk);
+                        for (int token = own % kPageTokens + 1; clears && token < kPageTokens;
+                             ++token) {
+                          Cached{}.store(tile, token, lane_chunk);
+                        }
+                      });
+}
+
+}  // namespace
+
+void launch_prepare(const Context& context, const Attention& op, std::byte* queries) {
+  with_padded_head_size(op.geometry, [&](auto size) {
+    constexpr int kSize = decltype(size)::value;
+    launch(context,
+           op.cache.format == KvFormat::bf16 ? prepare_kernel<kSize, KvFormat::bf16>
+                                             : prepare_kernel<kSize, KvFormat::int8>,
+           {.grid = dim3(op.batch.shape.rows), .block = dim3(kThreads)}, op,
+           reinterpret_cast<Chunk*>(queries));
+  });
+}
+
+}  // namespace sloop::cuda::attend
