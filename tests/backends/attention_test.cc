@@ -12,8 +12,6 @@
 namespace sloop::test {
 namespace {
 
-constexpr int kSequences = 4;
-
 // Rows of one sequence: cache indices [first, first + count).
 Segment tokens(int sequence, int first, int count, Mask mask = Mask::causal) {
   return {.row_count = count, .sequence = sequence, .cached_tokens = first, .mask = mask};
@@ -23,16 +21,18 @@ Segment tokens(int sequence, int first, int count, Mask mask = Mask::causal) {
 // on its sequence and cache index, so the same tokens can be batched in different ways.
 class Trial {
  public:
-  Trial(Backend& backend, const AttentionShape& shape, KvFormat format, int context = 320)
+  Trial(Backend& backend, const AttentionShape& shape, KvFormat format, int context = 320,
+        int sequences = 4)
       : tolerance(format == KvFormat::bf16 ? 0.012 : 0.03),
         backend_(backend),
         geometry_(shape.geometry),
         context_(context),
-        layer_(backend, shape, format, kSequences * divide_up(context, kPageTokens)) {
-    backend.reserve_scratch({.limits = {.prompt_rows = std::max(context, 512),
-                                        .generated_rows = kSequences * kMaxGeneratedSegmentRows,
-                                        .sequences = kSequences,
-                                        .outputs = kSequences,
+        sequences_(sequences),
+        layer_(backend, shape, format, sequences * divide_up(context, kPageTokens)) {
+    backend.reserve_scratch({.limits = {.prompt_rows = context + 4096,
+                                        .generated_rows = sequences * kMaxGeneratedSegmentRows,
+                                        .sequences = sequences,
+                                        .outputs = sequences,
                                         .context_tokens = context},
                              .attention = {geometry_}});
   }
@@ -92,7 +92,7 @@ class Trial {
   }
 
   [[nodiscard]] HostBatch make_batch(RowRole role, const std::vector<Segment>& segments) const {
-    HostBatch batch(role, segments, kSequences, context_);
+    HostBatch batch(role, segments, sequences_, context_);
     for (Row& row : batch.rows) {
       const int time = first_position + row.positions[0];
       row.positions = {time, time / 7, time % 11};
@@ -131,6 +131,7 @@ class Trial {
   Backend& backend_;
   AttentionGeometry geometry_;
   int context_;
+  int sequences_;
   AttentionLayer layer_;
   reference::AttentionCache cache_;
 };
@@ -192,6 +193,23 @@ TEST_P(AttentionTest, MatchesTheReferenceOnLongSequences) {
     trial.check(RowRole::generated, {tokens(1, length, 1)});
     trial.check(RowRole::generated, {tokens(2, 301, 2), tokens(1, length + 1, 7)});
   });
+}
+
+TEST_P(AttentionTest, MatchesTheReferenceOnManySequences) {
+  constexpr int kSequences = 140;
+  std::vector<Segment> prompts;
+  std::vector<Segment> generated;
+  for (int sequence = 0; sequence < kSequences; ++sequence) {
+    const int length = sequence % 50 == 0 ? 700 : 1 + sequence % 23;
+    prompts.push_back(tokens(sequence, 0, length));
+    generated.push_back(tokens(sequence, length, 1));
+  }
+  for_each_case(std::span(kNarrowShapes).last(1),
+                [&](const AttentionShape& shape, KvFormat format) {
+                  Trial trial(backend(), shape, format, 704, kSequences);
+                  trial.check(RowRole::prompt, prompts);
+                  trial.check(RowRole::generated, generated);
+                });
 }
 
 TEST_P(AttentionTest, KeepsSharpScoresAtLargePositions) {
