@@ -16,7 +16,6 @@ declare -rA packages=(
     libcurl4-openssl-dev  <curl/curl.h>
     libedit-dev           <histedit.h>
     libfmt-dev            <fmt/core.h>
-    libhwy-dev            <hwy/highway.h>
     libpcre2-dev          <pcre2.h>
     libsimdjson-dev       <simdjson.h>
     libssl-dev            <openssl/evp.h>
@@ -25,8 +24,7 @@ declare -rA packages=(
     nlohmann-json3-dev    <nlohmann/json.hpp>"
   [test]="
     libgtest-dev          <gtest/gtest.h>
-    libgmock-dev          <gmock/gmock.h>
-    librapidcheck-dev     <rapidcheck.h>"
+    libgmock-dev          <gmock/gmock.h>"
   [lint]="
     clang-format-19       clang-format-19
     clang-tidy-19         clang-tidy-19
