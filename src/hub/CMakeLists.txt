@@ -4,3 +4,5 @@ find_package(nlohmann_json REQUIRED)
 sloop_library(hub
   SOURCES cache.cc client.cc http.cc partial_file.cc resolve.cc settings.cc
   LINK sloop_base CURL::libcurl OpenSSL::Crypto nlohmann_json::nlohmann_json)
+# These run once, and their JSON parser takes far longer to compile when optimised.
+set_source_files_properties(cache.cc resolve.cc PROPERTIES COMPILE_OPTIONS -O0)

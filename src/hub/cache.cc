@@ -9,6 +9,7 @@
 #include <chrono>
 #include <cstring>
 #include <fstream>
+#include <nlohmann/json.hpp>
 #include <thread>
 
 #include "base/error.h"
@@ -94,7 +95,12 @@ bool RepositoryCache::has(const std::string& commit, const std::string& path) co
 }
 
 bool RepositoryCache::is_absent(const std::string& commit, const std::string& path) const {
-  return size_of(folder_ / ".no_exist" / commit / path).has_value();
+  if (size_of(folder_ / ".no_exist" / commit / path)) {
+    return true;
+  }
+  const auto tree = nlohmann::json::parse(std::ifstream(folder_ / "trees" / (commit + ".json")),
+                                          nullptr, /*allow_exceptions=*/false);
+  return tree.contains("files") && tree["files"].is_object() && !tree["files"].contains(path);
 }
 
 void RepositoryCache::mark_absent(const std::string& commit, const std::string& path) const {

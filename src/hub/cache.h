@@ -22,6 +22,7 @@ bool stays_inside(std::string_view path);
 //                       snapshots/COMMIT/PATH     a link to it
 //                       .no_exist/COMMIT/PATH     says that the commit has no such file
 //                       refs/REVISION             holds a commit
+//                       trees/COMMIT.json         lists a commit's files; Sloop only reads it
 //   .locks/models--OWNER--NAME/ETAG.lock          held by the process that writes the blob
 class RepositoryCache {
  public:
