@@ -51,7 +51,7 @@ Json row_as_json(const BenchRow& row, const BenchReport& report) {
 
 std::string as_table(const BenchReport& report) {
   std::string text =
-      fmt::format("model:  {} ({:.2f}B parameters, {}{} weights, {} KV), loaded in {:.1f} s\n",
+      fmt::format("model:  {} ({:.3g}B parameters, {}{} weights, {} KV), loaded in {:.1f} s\n",
                   report.model_name, static_cast<double>(report.model.parameters) / 1e9,
                   report.random_weights ? "random " : "", name_of(report.model.format),
                   name_of(report.plan.options.kv_format), report.load_seconds);

@@ -4,11 +4,11 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <cctype>
 #include <cerrno>
 #include <cstdio>
 #include <cstring>
+#include <utility>
 
 #include "base/error.h"
 
@@ -16,6 +16,23 @@ namespace sloop::cli {
 namespace {
 
 constexpr size_t kMaxInputBytes = size_t{256} << 20;
+
+std::string read_input_through(int last) {
+  std::string text;
+  for (int byte = getchar_unlocked(); byte != EOF; byte = getchar_unlocked()) {
+    if (text.size() == kMaxInputBytes) {
+      fail("stdin is larger than the limit of {} MiB", kMaxInputBytes >> 20);
+    }
+    text.push_back(static_cast<char>(byte));
+    if (byte == last) {
+      break;
+    }
+  }
+  if (std::ferror(stdin) != 0) {
+    fail("cannot read stdin: {}", std::strerror(errno));
+  }
+  return text;
+}
 
 bool write_all(int descriptor, std::string_view text) {
   while (!text.empty()) {
@@ -36,17 +53,21 @@ int terminal_columns() {
 }  // namespace
 
 std::string read_input() {
-  std::string text;
-  std::array<char, 1 << 16> block{};
-  while (const size_t count = std::fread(block.data(), 1, block.size(), stdin)) {
-    text.append(block.data(), count);
-    if (text.size() > kMaxInputBytes) {
-      fail("stdin is larger than the limit of {} MiB", kMaxInputBytes >> 20);
-    }
+  return read_input_through(EOF);
+}
+
+std::optional<std::string> read_input_line() {
+  std::string line = read_input_through('\n');
+  if (line.empty()) {
+    return std::nullopt;
   }
-  if (std::ferror(stdin) != 0) {
-    fail("cannot read stdin: {}", std::strerror(errno));
-  }
+  line.erase(line.find_last_not_of("\r\n") + 1);
+  return without_byte_order_mark(std::move(line));
+}
+
+std::string without_byte_order_mark(std::string text) {
+  constexpr std::string_view kMark = "\xef\xbb\xbf";
+  text.erase(0, text.starts_with(kMark) ? kMark.size() : 0);
   return text;
 }
 

@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <exception>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -14,6 +15,9 @@ class OutputClosed : public std::exception {};
 
 // All of stdin, byte for byte.
 std::string read_input();
+// The next line of stdin without its line end. Nothing at the end of the input.
+std::optional<std::string> read_input_line();
+std::string without_byte_order_mark(std::string text);
 
 // Unbuffered.
 void write_result(std::string_view text);

@@ -5,7 +5,6 @@
 
 #include <clocale>
 #include <cstdio>
-#include <iostream>
 #include <string_view>
 
 #include "cli/console.h"
@@ -66,19 +65,8 @@ std::optional<std::string> LineReader::edit_line() {
 }
 
 std::optional<std::string> LineReader::read_line(const char* prompt) {
-  if (is_interactive()) {
-    prompt_ = prompt;
-    return edit_line();
-  }
-  std::string line;
-  if (!std::getline(std::cin, line)) {
-    return std::nullopt;
-  }
-  if (line.ends_with('\r')) {
-    line.pop_back();
-  }
-  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
-  return line.substr(line.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0);
+  prompt_ = prompt;
+  return is_interactive() ? edit_line() : read_input_line();
 }
 
 std::optional<std::string> LineReader::read_message() {

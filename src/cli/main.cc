@@ -34,6 +34,17 @@ struct Arguments {
   int exit_status = 0;
 };
 
+// Shows a flag with its value's name, and leaves its rules to the error that enforces them.
+class HelpFormatter : public CLI::Formatter {
+ public:
+  HelpFormatter() { column_width(34); }
+
+  std::string make_option_opts(const CLI::Option* option) const override {
+    const bool required = option->get_required() && option->nonpositional();
+    return " " + option->get_type_name() + (required ? " (required)" : "");
+  }
+};
+
 template <typename Number>
 struct Range {
   Number least;
@@ -225,9 +236,23 @@ void add_devices(CLI::App& app, Arguments& arguments) {
   command.callback([&] { devices(arguments.json); });
 }
 
+// CLI11 takes the words last to first, and would give "--prompt=" the next word as its value.
+std::vector<std::string> words_to_parse(int count, char** words) {
+  std::vector<std::string> reversed;
+  for (int index = count - 1; index > 0; --index) {
+    std::string word = words[index];
+    if (word == "--prompt=" || word == "--system=") {
+      reversed.emplace_back();
+      word.pop_back();
+    }
+    reversed.push_back(word);
+  }
+  return reversed;
+}
+
 int parse_and_run(int count, char** words) {
   CLI::App app("Sloop runs language models on one GPU, or on the CPU.", "sloop");
-  app.get_formatter()->column_width(34);
+  app.formatter(std::make_shared<HelpFormatter>());
   app.set_version_flag("--version", "sloop " SLOOP_VERSION, "Print the version and exit");
   app.require_subcommand(0, 1);
   Arguments arguments;
@@ -238,7 +263,7 @@ int parse_and_run(int count, char** words) {
   add_bench(app, arguments);
   add_devices(app, arguments);
   try {
-    app.parse(count, words);
+    app.parse(words_to_parse(count, words));
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {

@@ -36,7 +36,7 @@ ReplySettings reply_settings(const OpenedModel& opened, const RunOptions& option
 }
 
 std::string read_file_or_input(const std::string& path) {
-  return path == "-" ? read_input() : read_text_file(path);
+  return path == "-" ? without_byte_order_mark(read_input()) : read_text_file(path);
 }
 
 // All that the options say is to be answered, or the start of a chat.
