@@ -8,16 +8,10 @@
 #include <vector>
 
 #include "base/error.h"
+#include "ops/logprobs.h"
 #include "ops/sample.h"
 
 namespace sloop {
-
-inline constexpr int kMaxAlternatives = 20;
-
-struct TokenValue {
-  int32_t token = 0;
-  float value = 0;
-};
 
 // If a reply has `tokens` tokens and `end_token` is not among them, `closing` is written next.
 struct TokenBudget {

@@ -57,6 +57,8 @@ class Backend {
   virtual void upload(void* destination, std::span<const std::byte> source) = 0;
   // Waits for all earlier work.
   virtual void download(std::span<std::byte> destination, const void* source) = 0;
+  // Within the back end's memory. The two ranges do not overlap.
+  virtual void copy(void* destination, const void* source, size_t bytes) = 0;
   virtual void synchronize() = 0;
   // Quantises and packs. The source's memory may go once this returns.
   virtual std::unique_ptr<Matrix> load_matrix(const MatrixSource& source) = 0;

@@ -95,6 +95,10 @@ class CpuBackend final : public Backend {
     std::copy_n(static_cast<const std::byte*>(source), destination.size(), destination.begin());
   }
 
+  void copy(void* destination, const void* source, size_t bytes) override {
+    std::copy_n(static_cast<const std::byte*>(source), bytes, static_cast<std::byte*>(destination));
+  }
+
   void synchronize() override {}
 
   std::unique_ptr<Matrix> load_matrix(const MatrixSource& source) override {

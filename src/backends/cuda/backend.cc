@@ -65,6 +65,11 @@ class CudaBackend final : public Backend {
     synchronize();
   }
 
+  void copy(void* destination, const void* source, size_t bytes) override {
+    check(cudaMemcpyAsync(destination, source, bytes, cudaMemcpyDeviceToDevice, context_.stream),
+          "copying on the card");
+  }
+
   void synchronize() override { check(cudaStreamSynchronize(context_.stream), "running kernels"); }
 
   std::unique_ptr<Matrix> load_matrix(const MatrixSource&) override { fail("no linear yet"); }
