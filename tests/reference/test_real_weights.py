@@ -64,12 +64,10 @@ def test_quantised_weights_stay_close(weights, limit, reference, sloop_logits, r
 
 
 # Both back ends hold the same codes, and differ in how they round activations. The limit is their
-# distance as a multiple of what quantising costs on the CPU. Rounding is as large as q8's cost and
-# far below q4's, except in prefill, where a GPU may multiply in eight bits.
-@pytest.mark.parametrize(
-    ("weights", "phase", "limit"),
-    [("q8", "prefill", 2.0), ("q8", "decode", 2.0), ("q4", "prefill", 0.7), ("q4", "decode", 0.3)],
-)
+# distance as a multiple of what quantising costs on the CPU: rounding is about as large as q8's
+# cost, and far below q4's.
+@pytest.mark.parametrize("phase", ["prefill", "decode"])
+@pytest.mark.parametrize(("weights", "limit"), [("q8", 2.0), ("q4", 0.3)])
 def test_cuda_agrees_with_cpu(
     weights, phase, limit, first_layers, kernel_sets, sloop_logits, report
 ):
