@@ -110,6 +110,7 @@ def assert_renders_as_jinja2(driver, template):
     assert driver("render", template=template, variables=VARIABLES)["text"] == expected, template
 
 
+@pytest.mark.filterwarnings("ignore:invalid escape sequence")
 @pytest.mark.parametrize("expression", EXPRESSIONS)
 def test_expression(driver, expression):
     assert_renders_as_jinja2(driver, "{{ " + expression + " }}")

@@ -207,9 +207,9 @@ const Value& Arguments::required(size_t position, std::string_view name) const {
   return *value;
 }
 
-Value Arguments::get(size_t position, std::string_view name, Value absent) const {
+Value Arguments::get(size_t position, std::string_view name, const Value& absent) const {
   const Value* value = find(position, name);
-  return value != nullptr ? *value : std::move(absent);
+  return value != nullptr ? *value : absent;
 }
 
 }  // namespace sloop::jinja

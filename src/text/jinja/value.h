@@ -151,7 +151,7 @@ struct Arguments {
   // The argument at a position or of a name; null if it was not given.
   const Value* find(size_t position, std::string_view name) const;
   const Value& required(size_t position, std::string_view name) const;
-  Value get(size_t position, std::string_view name, Value absent = None()) const;
+  Value get(size_t position, std::string_view name, const Value& absent = None()) const;
 };
 
 // A macro, a global function or a method.
