@@ -2,7 +2,7 @@
 //
 // One warpgroup brings in tiles. Two others take 64 queries each. Each of those starts the scores
 // of a page together with the values of the page before, and does its softmax while the tensor
-// cores work on those values and for the other warpgroup.
+// cores work. The two take turns at starting products, so that their softmaxes do not coincide.
 
 #include "backends/cuda/attention/flash.cuh"
 #include "backends/cuda/launch.cuh"
@@ -40,9 +40,10 @@ using namespace hopper;
 constexpr int kProducerRegisters = 40;
 constexpr int kConsumerRegisters = 232;
 
-// Hardware barriers: one for the producer, then one for each consumer.
+// Hardware barriers: one for the producer, then two for each consumer.
 constexpr int kProducerBarrier = 1;
 constexpr int kConsumerBarrier = 2;
+constexpr int kTurnBarrier = kConsumerBarrier + kConsumers;
 
 // Hands the stages of keys, or of values, between the producer and the consumers. Steps count the
 // block's pages from zero.
@@ -209,6 +210,17 @@ __device__ __forceinline__ void start_values(float (&sums)[kSumsPerLane<Size>],
   commit_products();
 }
 
+__device__ __forceinline__ void wait_for_turn(int consumer) {
+  sync_named(kTurnBarrier + consumer, kConsumers * kWarpgroupSize);
+}
+
+__device__ __forceinline__ void pass_turn(int consumer) {
+  static_assert(kConsumers == 2);
+  asm volatile("bar.arrive %0, %1;" ::"r"(kTurnBarrier + 1 - consumer),
+               "n"(kConsumers * kWarpgroupSize)
+               : "memory");
+}
+
 template <int Size>
 __device__ __forceinline__ void consume(const Attention& op, const QueryRun& run,
                                         const Chunk* prepared_queries, SharedTiles<Size>& tiles,
@@ -237,25 +249,38 @@ __device__ __forceinline__ void consume(const Attention& op, const QueryRun& run
   softmax.weigh(scores, run.first_page);
   pack_weights(scores, weights);
 
-  for (unsigned step = 1; step < run.pages; ++step) {
-    rings.keys.wait_until_full(step);
+  if (consumer == 1) {
+    pass_turn(consumer);
+  }
+  const unsigned last = run.pages - 1;
+  rings.keys.wait_until_full(min(1U, last));
+  for (unsigned step = 1; step <= last; ++step) {
+    wait_for_turn(consumer);
     operand.start_scores(scores, tiles.keys[step % kStages<Size>]);
     rings.values.wait_until_full(step - 1);
     start_values(sums, weights, tiles.values[(step - 1) % kStages<Size>]);
+    pass_turn(consumer);
 
     wait_for_products<1>();
     pin_registers(scores);
     rings.keys.release(step);
     softmax.weigh(scores, run.first_page + step);
+    pin_registers(scores);
+    // Early, because its loop keeps the assembler from hoisting the next wait above the masking and
+    // the maxima.
+    rings.keys.wait_until_full(min(step + 1, last));
 
     wait_for_products<0>();
     pin_registers(sums);
+    pin_registers(scores);
     rings.values.release(step - 1);
     softmax.rescale(sums);
     pack_weights(scores, weights);
   }
+  if (consumer == 0) {
+    wait_for_turn(consumer);  // Leaves no barrier half full.
+  }
 
-  const unsigned last = run.pages - 1;
   rings.values.wait_until_full(last);
   start_values(sums, weights, tiles.values[last % kStages<Size>]);
   wait_for_products<0>();
