@@ -62,7 +62,7 @@ class CpuBackend final : public Backend {
   double measure_read_rate() override {
     constexpr size_t kPieceBytes = size_t{1} << 16;
     constexpr size_t kBeyondAnyCacheBytes = size_t{1} << 30;
-    constexpr int kPasses = 5;
+    constexpr int kPasses = 6;
     const size_t bytes = std::min(kBeyondAnyCacheBytes, host_memory().free_bytes / 2);
     const auto pieces = static_cast<int>(divide_up(bytes, kPieceBytes));
     const Buffer buffer = map_huge_pages(pieces * kPieceBytes);
@@ -77,9 +77,11 @@ class CpuBackend final : public Backend {
     std::atomic<uint32_t> digest = 0;
     auto fastest = std::chrono::duration<double>::max();
     for (int pass = 0; pass < kPasses; ++pass) {
+      const bool prefetches = pass % 2 == 0;  // It helps some processors and hinders others.
       const auto start = std::chrono::steady_clock::now();
-      pool_.for_ranges(
-          pieces, [&](int first, int end, int) { digest ^= kernels_.stream(span_of(first, end)); });
+      pool_.for_ranges(pieces, [&](int first, int end, int) {
+        digest ^= kernels_.stream(span_of(first, end), prefetches);
+      });
       fastest = std::min<decltype(fastest)>(fastest, std::chrono::steady_clock::now() - start);
     }
     return static_cast<double>(pieces * kPieceBytes) / fastest.count();

@@ -20,8 +20,8 @@ struct KernelSet {
   void (*attention)(ThreadPool& pool, const Attention& op, std::byte* scratch) = nullptr;
   void (*delta_rule)(ThreadPool& pool, const DeltaRule& op, std::byte* scratch) = nullptr;
   void (*sample)(ThreadPool& pool, const Sample& op, std::byte* scratch) = nullptr;
-  // Reads whole cache lines as the matrix kernels do, and returns a digest of them.
-  uint32_t (*stream)(std::span<const std::byte> bytes) = nullptr;
+  // Touches each cache line of a multiple of 4 KiB, and returns a digest of what it read.
+  uint32_t (*stream)(std::span<const std::byte> bytes, bool prefetches) = nullptr;
 };
 
 namespace portable {

@@ -1,5 +1,5 @@
-// The input is normalised once, and rounded to 8 bits if the matrix is quantised. Then each task
-// multiplies one panel by one band of input rows, and applies the epilogue.
+// The input is normalised once, and rounded to 8 bits if the matrix is quantised. Then each thread
+// multiplies runs of panels by a band of input rows, and applies the epilogue.
 
 #include <algorithm>
 #include <array>
@@ -23,17 +23,18 @@ struct Band {
 
 using BandSums = std::array<Strip, kBandRows>;
 
+// Groups of columns, from `first` to before `end`.
+struct GroupRange {
+  int first;
+  int end;
+};
+
 // One tile's share of a block, unpacked: weight = scale * code + minimum.
 struct Tile {
   std::array<Words, kGroupSize / 4> codes;
   Floats scales;
   Floats minimums;
 };
-
-SLOOP_INLINE Words tile_headers(const std::byte* block, int tile) {
-  const auto both = load<Words>(block);
-  return tile == 0 ? both & 0xffffU : both >> 16;
-}
 
 struct Q4 {
   static constexpr ptrdiff_t kBlockBytes =
@@ -47,14 +48,14 @@ struct Q4 {
       result.codes[2 * vector] = both & 0x0f0f0f0fU;
       result.codes[2 * vector + 1] = (both >> 4) & 0x0f0f0f0fU;
     }
-    // q4::scale() and q4::minimum(), on vectors.
-    const Words headers = tile_headers(block, tile);
-    const Words scale_bits = ((headers & 0xffc0U) << 12) + (q4::kLeastScaleBits << 16);
+    // q4::scale() and q4::minimum(), on both halves of each lane at once.
+    constexpr uint32_t kBoth = 0x10001;
+    const auto headers = load<Words>(block);
+    const Words scale_bits = ((headers & 0xffc0 * kBoth) >> 4) + q4::kLeastScaleBits * kBoth;
     const Words offset_bits =
-        scale_bits + (q4::kTimesSixteenBits << 16) + ((headers & 0x3fU) << 17);
-    result.scales = reinterpret_cast<Floats>(scale_bits);
-    result.minimums =
-        multiply_add(broadcast(16), result.scales, -reinterpret_cast<Floats>(offset_bits));
+        scale_bits + q4::kTimesSixteenBits * kBoth + ((headers & 0x3f * kBoth) << 1);
+    result.scales = widen_bf16(scale_bits, tile);
+    result.minimums = multiply_add(broadcast(16), result.scales, -widen_bf16(offset_bits, tile));
     return result;
   }
 
@@ -73,7 +74,8 @@ struct Q8 {
     for (ptrdiff_t vector = 0; vector < 8; ++vector) {
       result.codes[vector] = load<Words>(block + (1 + 8 * tile + vector) * kVectorBytes);
     }
-    result.scales = widen_f16(tile_headers(block, tile));
+    const auto headers = load<Words>(block);
+    result.scales = widen_f16(tile == 0 ? headers & 0xffffU : headers >> 16);
     result.minimums = result.scales * float{-kByteBias};
     return result;
   }
@@ -123,15 +125,21 @@ class IntegerProduct {
     }
   }
 
-  void multiply(Band band, const std::byte* panel, BandSums& sums) const {
+  void accumulate(Band band, const std::byte* panel, GroupRange groups, BandSums& sums) const {
+    const InputGroup* input = band_input(band) + groups.first * band.rows;
+    const std::byte* block = panel + groups.first * Format::kBlockBytes;
+    const std::byte* end = panel + groups.end * Format::kBlockBytes;
     if (band.rows == 1) {
       // With the count known, the sums stay in registers.
-      Strip strip{};
-      accumulate(panel, band_input(band), 1, &strip);
+      Strip strip = sums[0];
+      for (; block < end; block += Format::kBlockBytes, ++input) {
+        multiply_block(block, input, 1, &strip);
+      }
       sums[0] = strip;
-    } else {
-      std::fill_n(sums.begin(), band.rows, Strip{});
-      accumulate(panel, band_input(band), band.rows, sums.data());
+      return;
+    }
+    for (; block < end; block += Format::kBlockBytes, input += band.rows) {
+      multiply_block(block, input, band.rows, sums.data());
     }
   }
 
@@ -140,24 +148,34 @@ class IntegerProduct {
     return input_ + ptrdiff_t{band.first_row} * groups_;
   }
 
-  // A tile stays in registers while the rows pass by.
-  SLOOP_INLINE void accumulate(const std::byte* block, const InputGroup* input, int rows,
-                               Strip* sums) const {
-    for (int group = 0; group < groups_; ++group, block += Format::kBlockBytes, input += rows) {
-      prefetch(block + kPrefetchDistance, Format::kBlockBytes);
+  // The tiles stay in registers while the rows pass by.
+  SLOOP_INLINE static void multiply_block(const std::byte* block, const InputGroup* input, int rows,
+                                          Strip* sums) {
+    prefetch(block + kPrefetchDistance, Format::kBlockBytes);
 #pragma GCC unroll 2
-      for (int half = 0; half < 2; ++half) {
-        const Tile tile = Format::unpack(block, half);
-        for (int row = 0; row < rows; ++row) {
-          const Floats dots = to_floats(Format::dot(tile, input[row].codes.data()));
-          Floats sum = sums[row][half];
-          if constexpr (Format::kHasMinimums) {
-            sum = multiply_add(tile.minimums, broadcast(input[row].sum), sum);
-          }
-          sums[row][half] = multiply_add(dots, tile.scales * input[row].scale, sum);
+    for (int first = 0; first < 2; first += kRegisterTiles) {
+      std::array<Tile, kRegisterTiles> tiles;
+      for (int index = 0; index < kRegisterTiles; ++index) {
+        tiles[index] = Format::unpack(block, first + index);
+      }
+      for (int row = 0; row < rows; ++row) {
+        std::array<Floats, kRegisterTiles> results;
+        for (int index = 0; index < kRegisterTiles; ++index) {
+          results[index] = add_product(tiles[index], input[row], sums[row][first + index]);
+        }
+        for (int index = 0; index < kRegisterTiles; ++index) {
+          sums[row][first + index] = results[index];
         }
       }
     }
+  }
+
+  SLOOP_INLINE static Floats add_product(const Tile& tile, const InputGroup& input, Floats sums) {
+    if constexpr (Format::kHasMinimums) {
+      sums = multiply_add(tile.minimums, broadcast(input.sum), sums);
+    }
+    return multiply_add(to_floats(Format::dot(tile, input.codes.data())), tile.scales * input.scale,
+                        sums);
   }
 
   int groups_;
@@ -168,26 +186,25 @@ class IntegerProduct {
 class FloatProduct {
  public:
   FloatProduct(const PackedMatrix& matrix, std::byte* scratch)
-      : columns_(matrix.columns()),
-        input_{reinterpret_cast<float*>(scratch), round_up(columns_, kGroupSize)} {}
+      : input_{reinterpret_cast<float*>(scratch), round_up(matrix.columns(), kGroupSize)} {}
 
   void set_row(Band band, int row, const NormalizedRow& values) const {
-    for (int column = 0; column < columns_; column += kLanes) {
+    for (int column = 0; column < input_.stride; column += kLanes) {
       store(values.at(column), input_.row(band.first_row + row) + column);
     }
   }
 
-  void multiply(Band band, const std::byte* panel, BandSums& sums) const {
-    std::fill_n(sums.begin(), band.rows, Strip{});
+  void accumulate(Band band, const std::byte* panel, GroupRange groups, BandSums& sums) const {
+    const int column = groups.first * kGroupSize;
+    const auto* steps = reinterpret_cast<const uint16_t*>(panel) + column * kPanelWidth;
     for (int row = 0; row < band.rows; row += kRegisterRows) {
-      multiply_panel<Bf16Panel>(input_.from(band.first_row + row, 0), band.rows - row,
-                                reinterpret_cast<const uint16_t*>(panel), columns_,
+      multiply_panel<Bf16Panel>(input_.from(band.first_row + row, column), band.rows - row, steps,
+                                (groups.end - groups.first) * kGroupSize,
                                 {reinterpret_cast<float*>(&sums[row]), kPanelWidth});
     }
   }
 
  private:
-  int columns_;
   FloatRows input_;
 };
 
@@ -213,22 +230,52 @@ void apply_epilogue(const Linear& op, Band band, int panel, const BandSums& sums
   }
 }
 
+// A thin band waits on memory, so it reads several panels in turns. Each stream has its own stretch
+// of the panels from `first` to `end`, and so never jumps.
+template <typename Product>
+void multiply_panels(const Linear& op, const Product& product, Band band, int first, int end) {
+  const PackedMatrix& matrix = PackedMatrix::from(op.weight);
+  const bool is_thin = band.rows <= kRegisterRows;
+  const int stretch = divide_up(end - first, is_thin ? kStreams : 1);
+  const int turn_groups = is_thin
+                              ? divide_up(kTurnBytes, block_vectors(matrix.format()) * kVectorBytes)
+                              : matrix.groups();
+
+  std::array<BandSums, kStreams> sums;
+  for (int start = first; start < first + stretch; ++start) {
+    const int streams = divide_up(end - start, stretch);
+    for (int stream = 0; stream < streams; ++stream) {
+      std::fill_n(sums[stream].begin(), band.rows, Strip{});
+    }
+    for (int group = 0; group < matrix.groups(); group += turn_groups) {
+      const GroupRange turn = {group, std::min(group + turn_groups, matrix.groups())};
+      for (int stream = 0; stream < streams; ++stream) {
+        product.accumulate(band, matrix.panel(start + stream * stretch), turn, sums[stream]);
+      }
+    }
+    for (int stream = 0; stream < streams; ++stream) {
+      apply_epilogue(op, band, start + stream * stretch, sums[stream]);
+    }
+  }
+}
+
 template <typename Product>
 void run(ThreadPool& pool, const Linear& op, std::byte* scratch) {
   const PackedMatrix& matrix = PackedMatrix::from(op.weight);
   const Product product(matrix, scratch);
   const int rows = op.input.rows;
+  const int panels = matrix.panels();
 
   pool.for_each(rows, [&](int row) {
     product.set_row(Band(row / kBandRows, rows), row % kBandRows,
                     NormalizedRow(op.norm, op.input.row<float>(row), matrix.columns()));
   });
-  pool.for_each(divide_up(rows, kBandRows) * matrix.panels(), [&](int task) {
-    const Band band(task / matrix.panels(), rows);
-    const int panel = task % matrix.panels();
-    BandSums sums;
-    product.multiply(band, matrix.panel(panel), sums);
-    apply_epilogue(op, band, panel, sums);
+  // The tasks are ordered [band, panel].
+  pool.for_ranges(divide_up(rows, kBandRows) * panels, [&](int first, int end, int) {
+    for (int band = first / panels; band * panels < end; ++band) {
+      multiply_panels(op, product, Band(band, rows), std::max(first - band * panels, 0),
+                      std::min(end - band * panels, panels));
+    }
   });
 }
 

@@ -16,6 +16,9 @@ static_assert(kHeadPadding % kPanelWidth == 0 && kPageTokens % kPanelWidth == 0)
 
 // How far ahead a stream is fetched, in bytes. The hardware's own prefetch stops at each page.
 inline constexpr int kPrefetchDistance = 2048;
+// A Zen 3 core draws a third more from memory through four streams than through one.
+inline constexpr int kStreams = 4;
+inline constexpr int kTurnBytes = 1024;
 
 // One step of a panel, or one row's sums over it.
 using Strip = std::array<Floats, 2>;
@@ -28,7 +31,7 @@ struct Bf16Panel {
 
   SLOOP_INLINE static Strip load_step(const Element* step) {
     const auto pairs = load<Words>(step);
-    return {reinterpret_cast<Floats>(pairs << 16), reinterpret_cast<Floats>(pairs & 0xffff0000U)};
+    return {widen_bf16(pairs, 0), widen_bf16(pairs, 1)};
   }
 };
 

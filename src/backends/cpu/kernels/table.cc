@@ -4,13 +4,21 @@
 SLOOP_BEGIN_KERNELS
 namespace {
 
-uint32_t stream(std::span<const std::byte> bytes) {
-  Floats digest{};
-  for (size_t offset = 0; offset < bytes.size(); offset += kCacheLineBytes) {
-    prefetch(&bytes[offset] + kPrefetchDistance, kCacheLineBytes);
-    digest = max(digest, load(&bytes[offset]));
+uint32_t stream(std::span<const std::byte> bytes, bool prefetches) {
+  const size_t stretch = bytes.size() / kStreams;
+  const size_t turn_bytes = prefetches ? kTurnBytes : kCacheLineBytes;
+  Words digest{};
+  for (size_t turn = 0; turn < stretch; turn += turn_bytes) {
+    for (size_t start = turn; start < bytes.size(); start += stretch) {
+      for (size_t offset = start; offset < start + turn_bytes; offset += kCacheLineBytes) {
+        if (prefetches) {
+          prefetch(&bytes[offset] + kPrefetchDistance, kCacheLineBytes);
+        }
+        digest ^= load<Words>(&bytes[offset]);
+      }
+    }
   }
-  return bit_cast<uint32_t>(max_of_lanes(digest));
+  return digest[0];
 }
 
 }  // namespace

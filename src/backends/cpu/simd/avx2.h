@@ -16,6 +16,7 @@ SLOOP_BEGIN_KERNELS
 
 inline constexpr int kLanes = 8;
 inline constexpr int kRegisterRows = 6;
+inline constexpr int kRegisterTiles = 1;
 inline constexpr int kByteBias = 0;
 
 using Floats = float __attribute__((vector_size(4 * kLanes)));
@@ -63,6 +64,8 @@ SLOOP_INLINE Ints dot_nibbles(const std::array<Words, 8>& codes, const int8_t* i
   for (size_t step = 0; step < codes.size(); ++step) {
     sums = _mm256_add_epi16(sums, _mm256_maddubs_epi16(reinterpret_cast<__m256i>(codes[step]),
                                                        broadcast_four(input + 4 * step)));
+    // Left to itself, g++ does all the multiplies first, and spills.
+    asm("" : "+x"(sums));
   }
   return add_pairs(sums);
 }

@@ -17,6 +17,7 @@ SLOOP_BEGIN_KERNELS
 
 inline constexpr int kLanes = 16;
 inline constexpr int kRegisterRows = 8;
+inline constexpr int kRegisterTiles = 2;
 inline constexpr int kByteBias = 128;
 
 using Floats = float __attribute__((vector_size(4 * kLanes)));

@@ -17,6 +17,8 @@ SLOOP_BEGIN_KERNELS
 inline constexpr int kLanes = 4;
 // Rows whose sums, two vectors each, fit in the registers beside their operands.
 inline constexpr int kRegisterRows = 4;
+// Unpacked tiles of a quantised matrix that fit in the registers: 1 or 2.
+inline constexpr int kRegisterTiles = 1;
 // What dot_bytes() wants added to each 8-bit code.
 inline constexpr int kByteBias = 0;
 

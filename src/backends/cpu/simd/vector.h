@@ -75,6 +75,11 @@ SLOOP_INLINE Floats to_floats(Ints integers) {
   return __builtin_convertvector(integers, Floats);
 }
 
+// The BF16 value in each lane's low half (0) or high half (1).
+SLOOP_INLINE Floats widen_bf16(Words pairs, int half) {
+  return reinterpret_cast<Floats>(half == 0 ? pairs << 16 : pairs & 0xffff0000U);
+}
+
 // Adding this to a float below 2^22 leaves the nearest integer in the sum's low bits.
 inline constexpr float kRoundingShift = 0x1.8p23F;
 
