@@ -1,3 +1,5 @@
+add_subdirectory(store)
+
 sloop_library(engine
   SOURCES
     bench.cc generator.cc inbox.cc logits.cc memory_plan.cc recording_cache.cc runner.cc sequence_pool.cc

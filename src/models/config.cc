@@ -48,6 +48,10 @@ void Config::refuse(const char* key, std::string_view reason) const {
   fail("{}{} is {}, but {}", origin_, key, shown, reason);
 }
 
+std::string Config::canonical_text() const {
+  return object_->dump();
+}
+
 Config Config::section(const char* key) const {
   const Json* value = find(key);
   if (value != nullptr && !value->is_object()) {

@@ -16,6 +16,9 @@ class Config {
   // `origin` names the text in errors.
   Config(std::string_view text, const std::string& origin);
 
+  // As JSON in one spelling, whatever the file's spaces and order of keys.
+  [[nodiscard]] std::string canonical_text() const;
+
   [[nodiscard]] bool has(const char* key) const { return find(key) != nullptr; }
   // Empty if it is absent.
   [[nodiscard]] Config section(const char* key) const;

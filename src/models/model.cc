@@ -78,6 +78,14 @@ Model::Model(Backend& backend, const ModelOptions& options)
 
 Model::~Model() = default;
 
+std::string Model::config_text() const {
+  return parts_->config.canonical_text();
+}
+
+std::vector<std::filesystem::path> Model::weight_files() const {
+  return parts_->weights->files();
+}
+
 Workload Model::workload(const BatchLimits& limits) const {
   Workload workload{
       .limits = limits, .widest_input = info_.widest_input, .vocabulary = info_.vocabulary};

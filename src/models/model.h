@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <filesystem>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -46,6 +47,9 @@ class Model {
 
   [[nodiscard]] Backend& backend() const { return backend_; }
   [[nodiscard]] const ModelInfo& info() const { return info_; }
+  // Together they say which model this is. Random weights have no files.
+  [[nodiscard]] std::string config_text() const;
+  [[nodiscard]] std::vector<std::filesystem::path> weight_files() const;
   [[nodiscard]] Workload workload(const BatchLimits& limits) const;
   // The logits included.
   [[nodiscard]] size_t activation_bytes(const BatchLimits& limits) const;

@@ -25,6 +25,7 @@ struct DeviceInfo {
   std::string kind;  // "cpu" or "cuda"
   std::string name;
   std::string detail;  // Threads and instruction set, or architecture and multiprocessors.
+  std::string kernel_set;
   size_t total_bytes = 0;
   size_t free_bytes = 0;
 };

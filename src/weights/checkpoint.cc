@@ -105,6 +105,17 @@ std::vector<float> Checkpoint::values(const std::string& name, const Shape& shap
   return values;
 }
 
+std::vector<std::filesystem::path> Checkpoint::files() const {
+  std::vector<std::filesystem::path> paths;
+  for (const auto& [name, shard] : shards_) {
+    paths.push_back(folder_ / name);
+  }
+  if (!shards_.contains(kSingleFile)) {
+    paths.push_back(folder_ / kIndexFile);
+  }
+  return paths;
+}
+
 void Checkpoint::drop_pages() const {
   for (const auto& [name, shard] : shards_) {
     shard.drop_pages();

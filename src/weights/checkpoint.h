@@ -20,6 +20,7 @@ class Checkpoint final : public WeightSource {
   [[nodiscard]] MatrixPart matrix(const std::string& name, int rows, int columns) const override;
   [[nodiscard]] std::vector<float> values(const std::string& name, const Shape& shape,
                                           Distribution random) const override;
+  [[nodiscard]] std::vector<std::filesystem::path> files() const override;
   void drop_pages() const override;
 
  private:

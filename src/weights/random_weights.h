@@ -15,6 +15,7 @@ class RandomWeights final : public WeightSource {
   [[nodiscard]] MatrixPart matrix(const std::string& name, int rows, int columns) const override;
   [[nodiscard]] std::vector<float> values(const std::string& name, const Shape& shape,
                                           Distribution random) const override;
+  [[nodiscard]] std::vector<std::filesystem::path> files() const override { return {}; }
   void drop_pages() const override {}
 };
 

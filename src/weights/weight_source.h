@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -32,6 +33,9 @@ class WeightSource {
   // A small tensor, widened.
   [[nodiscard]] virtual std::vector<float> values(const std::string& name, const Shape& shape,
                                                   Distribution random) const = 0;
+
+  // Those that decide the tensors' values.
+  [[nodiscard]] virtual std::vector<std::filesystem::path> files() const = 0;
 
   // Gives back the host memory that reading has taken.
   virtual void drop_pages() const = 0;

@@ -55,6 +55,7 @@ class CpuBackend final : public Backend {
             .name = processor_name(),
             .detail = fmt::format("{} thread{}, {}", pool_.size(), pool_.size() == 1 ? "" : "s",
                                   kernel_set_name_),
+            .kernel_set = std::string(kernel_set_name_),
             .total_bytes = memory.total_bytes,
             .free_bytes = memory.free_bytes};
   }

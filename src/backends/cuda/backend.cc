@@ -42,7 +42,8 @@ class CudaBackend final : public Backend {
         .name = properties_.name,
         .detail = fmt::format("sm_{}{}, {} multiprocessors, {} kernels", properties_.major,
                               properties_.minor, context_.multiprocessors,
-                              context_.hopper ? "hopper" : "portable")};
+                              context_.hopper ? "hopper" : "portable"),
+        .kernel_set = context_.hopper ? "hopper" : "portable"};
     check(cudaMemGetInfo(&info.free_bytes, &info.total_bytes), "asking for free memory");
     return info;
   }
