@@ -10,6 +10,7 @@
 #include "ops/attention.h"
 #include "ops/delta_rule.h"
 #include "ops/linear.h"
+#include "ops/logprobs.h"
 #include "ops/sample.h"
 #include "weights/matrix_source.h"
 
@@ -80,7 +81,9 @@ class Backend {
   virtual void attention(const Attention& op) = 0;
   virtual void delta_rule(const DeltaRule& op) = 0;
   virtual void select_outputs(const SelectOutputs& op) = 0;
+  virtual void add_bias(const AddBias& op) = 0;
   virtual void sample(const Sample& op) = 0;
+  virtual void logprobs(const Logprobs& op) = 0;
 
   // Records the ops that `work` calls, without running them. `work` calls nothing else here, and
   // what it refers to must outlive the recording.

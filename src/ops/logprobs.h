@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 
 #include "base/tensor.h"
@@ -25,6 +26,15 @@ struct AddBias {
   const BiasEntry* entries = nullptr;  // In back-end memory.
   int count = 0;
 };
+
+SLOOP_HOST_DEVICE inline float ranked_logit(float logit) {
+  return fmaxf(logit, -INFINITY);
+}
+
+// The difference, which is 0 for equal infinities too.
+SLOOP_HOST_DEVICE inline float below_largest(float logit, float largest) {
+  return logit == largest ? 0 : logit - largest;
+}
 
 // The log-softmax of each row at one given token, and at the likeliest: best first, the lowest
 // token among equals. A NaN logit counts as minus infinity. A row's result does not depend on the

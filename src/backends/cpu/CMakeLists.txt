@@ -1,4 +1,6 @@
-sloop_library(cpu SOURCES backend.cc host.cc layout.cc thread_pool.cc LINK sloop_ops Threads::Threads)
+sloop_library(cpu
+  SOURCES backend.cc host.cc layout.cc logprobs.cc thread_pool.cc
+  LINK sloop_ops Threads::Threads)
 
 set(kernel_sets portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")

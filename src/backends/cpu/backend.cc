@@ -9,6 +9,7 @@
 
 #include "backends/cpu/host.h"
 #include "backends/cpu/kernel_set.h"
+#include "backends/cpu/logprobs.h"
 #include "base/error.h"
 
 namespace sloop::cpu {
@@ -178,6 +179,10 @@ class CpuBackend final : public Backend {
     const SampleScratch layout(op.logits.columns, pool_.size());
     kernels_.sample(pool_, op, scratch("sample", layout.bytes));
   }
+
+  void add_bias(const AddBias& op) override { cpu::add_bias(op); }
+
+  void logprobs(const Logprobs& op) override { cpu::logprobs(pool_, op); }
 
   Recording record(std::function<void()> work) override { return work; }
 

@@ -9,6 +9,7 @@ sloop_library(cuda
     context.cc
     delta/delta_rule.cu
     probe.cu
+    sample/logprobs.cu
     sample/sample.cu
   LINK sloop_ops)
 target_include_directories(sloop_cuda SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})

@@ -6,6 +6,7 @@
 #include "backends/cuda/context.h"
 #include "backends/cuda/delta/delta_rule.h"
 #include "backends/cuda/probe.h"
+#include "backends/cuda/sample/logprobs.h"
 #include "backends/cuda/sample/sample.h"
 #include "base/error.h"
 
@@ -123,6 +124,10 @@ class CudaBackend final : public Backend {
   void delta_rule(const DeltaRule& op) override { cuda::delta_rule(context_, op); }
 
   void sample(const Sample& op) override { cuda::sample(context_, op); }
+
+  void add_bias(const AddBias& op) override { cuda::add_bias(context_, op); }
+
+  void logprobs(const Logprobs& op) override { cuda::logprobs(context_, op); }
 
   Recording record(std::function<void()> work) override {
     cudaStream_t stream = context_.stream;
