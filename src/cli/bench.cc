@@ -42,7 +42,7 @@ MemoryPlan plan_rows(const OpenedModel& opened, std::vector<BenchRow>& rows) {
   for (BenchRow& row : rows) {
     kept.push_back(row.workload);
     try {
-      const int tokens = row.workload.prompt_tokens + row.workload.decode_steps;
+      const int tokens = row.workload.context_tokens();
       if (tokens > context) {
         fail("its {} tokens exceed the context of {}", tokens, context);
       }

@@ -16,10 +16,18 @@ double share_of_bandwidth(const BenchRow& row, const BenchReport& report) {
   return row.result.bytes_per_second / report.read_bytes_per_second;
 }
 
+double first_token_ms(const BenchRow& row) {
+  return 1e3 * row.workload.turn_tokens / row.result.tokens_per_second;
+}
+
 std::string row_as_text(const BenchRow& row, const BenchReport& report) {
   const std::string name = fmt::format("{:<14}", row.workload.name);
   if (!row.skipped.empty()) {
     return fmt::format("{} skipped: {}\n", name, row.skipped);
+  }
+  if (row.workload.turn_tokens > 0) {
+    return fmt::format("{} {:>10.1f}   first token in {:.1f} ms\n", name,
+                       row.result.tokens_per_second, first_token_ms(row));
   }
   if (row.workload.decode_steps == 0) {
     return fmt::format("{} {:>10.1f}\n", name, row.result.tokens_per_second);
@@ -39,6 +47,10 @@ Json row_as_json(const BenchRow& row, const BenchReport& report) {
   }
   json["tokens_per_second"] = row.result.tokens_per_second;
   json["runs"] = row.result.runs;
+  if (row.workload.turn_tokens > 0) {
+    json["turn_tokens"] = row.workload.turn_tokens;
+    json["first_token_ms"] = first_token_ms(row);
+  }
   if (row.workload.decode_steps > 0) {
     json["step_bytes"] = row.result.step_bytes;
     json["gb_per_second"] = row.result.bytes_per_second / 1e9;

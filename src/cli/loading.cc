@@ -7,6 +7,28 @@
 #include "engine/stopwatch.h"
 
 namespace sloop::cli {
+namespace {
+
+// `load` takes a LoadProgress, and its result is returned.
+template <typename Load>
+auto load_in_view(const OpenedModel& opened, const MemoryPlan& plan, Load load) {
+  const Model& model = opened.model();
+  // Read first, since an Engine's thread owns the back end.
+  const std::string device = model.backend().info().name;
+  const Stopwatch stopwatch;
+  ProgressBar bar;
+  auto loaded = load([&](size_t done, size_t total) {
+    bar.show("loading", static_cast<double>(done) / static_cast<double>(total));
+  });
+  bar.erase();
+  write_notice(fmt::format("loaded {} ({}, {}{} weights) on {} in {:.1f} s", opened.options().model,
+                           model.info().family, opened.options().random_weights ? "random " : "",
+                           name_of(model.info().format), device, stopwatch.seconds()));
+  write_notice("memory: " + plan.describe());
+  return loaded;
+}
+
+}  // namespace
 
 OpenedModel open_model(const OpenOptions& options, TextUse text_use) {
   const auto settings = hub::Settings::from_environment();
@@ -15,20 +37,19 @@ OpenedModel open_model(const OpenOptions& options, TextUse text_use) {
 }
 
 std::unique_ptr<Runner> load_model(const OpenedModel& opened, const MemoryPlan& plan) {
-  Model& model = opened.model();
-  const Stopwatch stopwatch;
-  ProgressBar bar;
-  auto runner = std::make_unique<Runner>(model, plan, [&](size_t loaded, size_t total) {
-    bar.show("loading", static_cast<double>(loaded) / static_cast<double>(total));
+  return load_in_view(opened, plan, [&](const LoadProgress& progress) {
+    auto runner = std::make_unique<Runner>(opened.model(), plan, progress);
+    opened.model().backend().synchronize();
+    return runner;
   });
-  model.backend().synchronize();
-  bar.erase();
-  write_notice(fmt::format("loaded {} ({}, {}{} weights) on {} in {:.1f} s", opened.options().model,
-                           model.info().family, opened.options().random_weights ? "random " : "",
-                           name_of(model.info().format), model.backend().info().name,
-                           stopwatch.seconds()));
-  write_notice("memory: " + plan.describe());
-  return runner;
+}
+
+std::unique_ptr<Engine> load_engine(const OpenedModel& opened, const MemoryPlan& plan,
+                                    const ServingOptions& serving,
+                                    std::shared_ptr<CacheStore> store) {
+  return load_in_view(opened, plan, [&](const LoadProgress& progress) {
+    return std::make_unique<Engine>(opened.model(), plan, serving, std::move(store), progress);
+  });
 }
 
 std::string_view name_of(WeightFormat format) {

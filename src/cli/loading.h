@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "cli/opened_model.h"
+#include "engine/engine.h"
 #include "engine/runner.h"
 
 namespace sloop::cli {
@@ -14,6 +15,9 @@ OpenedModel open_model(const OpenOptions& options, TextUse text_use);
 
 // The slow part, so every cheap check belongs before it.
 std::unique_ptr<Runner> load_model(const OpenedModel& opened, const MemoryPlan& plan);
+std::unique_ptr<Engine> load_engine(const OpenedModel& opened, const MemoryPlan& plan,
+                                    const ServingOptions& serving,
+                                    std::shared_ptr<CacheStore> store = {});
 
 std::string_view name_of(WeightFormat format);
 std::string_view name_of(KvFormat format);

@@ -2,12 +2,16 @@
 
 #include <fmt/core.h>
 
+#include "base/error.h"
 #include "chat/output_parser.h"
 #include "cli/console.h"
 #include "cli/interrupt.h"
 
 namespace sloop::cli {
 namespace {
+
+// How often Ctrl-C is looked for while nothing comes.
+constexpr std::chrono::milliseconds kPatience{20};
 
 void print(const OutputDelta& delta, Reply& reply) {
   write_aside(delta.reasoning);
@@ -30,6 +34,7 @@ void end_line(const Reply& reply) {
 const char* why_it_ended(FinishReason reason) {
   switch (reason) {
     case FinishReason::stop_token:
+    case FinishReason::failed:
       return "";
     case FinishReason::max_tokens:
       return "; stopped at --max-tokens";
@@ -45,48 +50,72 @@ std::string rate(int tokens, double seconds) {
   return tokens > 0 && seconds > 0 ? fmt::format(", {:.1f} tok/s", tokens / seconds) : "";
 }
 
-std::string summary(const GenerationRequest& request, const GenerationResult& result) {
-  const int new_tokens = static_cast<int>(request.prompt.size()) - result.reused_tokens;
+std::string summary(const Request& request, int cached_tokens, const Finish& finish) {
+  const int new_tokens = static_cast<int>(request.prompt.size()) - cached_tokens;
+  // The prompt gives the first token, and a stop token takes a step like any other.
+  const int steps = finish.generated_tokens - (finish.reason == FinishReason::stop_token ? 0 : 1);
   return fmt::format(
       "[prompt: {} tokens{}{}; reply: {} tokens{}{}{}]", request.prompt.size(),
-      result.reused_tokens > 0 ? fmt::format(" ({} cached)", result.reused_tokens) : "",
-      rate(new_tokens, result.prompt_seconds), result.tokens.size(),
-      rate(result.decode_steps, result.decode_seconds),
+      cached_tokens > 0 ? fmt::format(" ({} cached)", cached_tokens) : "",
+      rate(new_tokens, finish.first_token_seconds), finish.generated_tokens,
+      rate(steps, finish.total_seconds - finish.first_token_seconds),
       request.sampling.temperature > 0 ? fmt::format("; seed {}", request.sampling.seed) : "",
-      why_it_ended(result.finish));
+      why_it_ended(finish.reason));
 }
 
 }  // namespace
 
-Reply stream_reply(Generator& generator, const ChatFormat& format, const Prompt& prompt,
+Reply stream_reply(Engine& engine, const ChatFormat& format, const Prompt& prompt,
                    const ReplySettings& settings) {
   const DeferredInterrupt interrupt;
   ProgressBar bar;
   OutputParser parser(format.tokenizer(), prompt.inside_reasoning);
   Reply reply;
 
-  GenerationRequest request{.prompt = prompt.tokens,
-                            .sampling = settings.sampling,
-                            .stop_tokens = format.stop_tokens(),
-                            .max_tokens = settings.max_tokens};
-  request.on_prompt_progress = [&](int done, int total) {
-    if (done > 0) {
-      bar.show("reading the prompt", static_cast<double>(done) / total);
+  const Request request{
+      .prompt = prompt.tokens,
+      .sampling = settings.sampling,
+      .stop_tokens = format.stop_tokens(),
+      .max_tokens = settings.max_tokens > 0 ? std::optional(settings.max_tokens) : std::nullopt};
+  const auto inbox = std::make_shared<Inbox>();
+  const RequestId id = engine.submit({request}, inbox).front();
+  const auto is_interrupted = [&] {
+    if (!reply.interrupted && interrupt.requested()) {
+      reply.interrupted = true;
+      engine.cancel(id);
     }
-    return !interrupt.requested();
+    return reply.interrupted;
   };
-  request.on_token = [&](int32_t token) {
-    bar.erase();
-    print(parser.push(token), reply);
-    return !interrupt.requested();
-  };
-  const GenerationResult result = generator.generate(request);
+
+  Event last;
+  while (!last.finish) {
+    is_interrupted();
+    for (Event& event : inbox->wait(kPatience)) {
+      if (event.prompt_done < std::ssize(request.prompt)) {
+        bar.show("reading the prompt", static_cast<double>(event.prompt_done) /
+                                           static_cast<double>(request.prompt.size()));
+      }
+      for (const int32_t token : event.tokens) {
+        if (!is_interrupted()) {
+          bar.erase();
+          print(parser.push(token), reply);
+        }
+      }
+      last = std::move(event);
+    }
+  }
 
   bar.erase();
   print(parser.finish(), reply);
   end_line(reply);
-  write_notice(summary(request, result));
-  reply.interrupted = result.finish == FinishReason::cancelled;
+  Finish& finish = *last.finish;
+  if (finish.reason == FinishReason::failed) {
+    fail("{}", finish.error);
+  }
+  if (reply.interrupted) {
+    finish.reason = FinishReason::cancelled;
+  }
+  write_notice(summary(request, last.cached_tokens, finish));
   return reply;
 }
 

@@ -3,7 +3,7 @@
 #include <string>
 
 #include "chat/chat_format.h"
-#include "engine/generator.h"
+#include "engine/engine.h"
 
 namespace sloop::cli {
 
@@ -19,7 +19,7 @@ struct ReplySettings {
 };
 
 // Streams the answer to stdout, and the reasoning and the timings to stderr. Ctrl-C ends it early.
-Reply stream_reply(Generator& generator, const ChatFormat& format, const Prompt& prompt,
+Reply stream_reply(Engine& engine, const ChatFormat& format, const Prompt& prompt,
                    const ReplySettings& settings);
 
 }  // namespace sloop::cli

@@ -15,6 +15,8 @@ namespace {
 
 // Random weights have no stop token.
 constexpr int kRandomReplyTokens = 128;
+// Recurrent states that a chat keeps, to resume from in its next turn.
+constexpr int kChatSnapshots = 3;
 
 ReplySettings reply_settings(const OpenedModel& opened, const RunOptions& options) {
   const SamplingSettings& defaults = opened.chat_format().sampling_defaults();
@@ -71,30 +73,28 @@ int answer_once(const OpenedModel& opened, const Conversation& conversation,
                             : format.encode(conversation);
   const ReplySettings settings = reply_settings(opened, options);
 
-  EngineOptions engine = opened.options().engine;
-  MemoryPlan plan = plan_memory(opened.model(), engine);
+  EngineOptions sizes = opened.options().engine;
+  MemoryPlan plan = plan_memory(opened.model(), sizes);
   check_prompt(prompt.tokens, opened.model(), plan.options);
   // Unless a context was asked for, take memory only for what this reply can reach.
   const auto reach = static_cast<int64_t>(prompt.tokens.size()) + settings.max_tokens;
-  if (engine.context_tokens == 0 && settings.max_tokens > 0 &&
-      reach < plan.options.context_tokens) {
-    engine.context_tokens = static_cast<int>(reach);
-    plan = plan_memory(opened.model(), engine);
+  if (sizes.context_tokens == 0 && settings.max_tokens > 0 && reach < plan.options.context_tokens) {
+    sizes.context_tokens = static_cast<int>(reach);
+    plan = plan_memory(opened.model(), sizes);
   }
 
-  const auto runner = load_model(opened, plan);
+  const auto engine = load_engine(opened, plan, {.prefix_cache_bytes = 0});
   if (continues) {
     write_notice("this model has no chat template, so it continues the prompt");
   }
-  Generator generator(*runner);
-  return stream_reply(generator, format, prompt, settings).interrupted ? kInterruptedStatus : 0;
+  return stream_reply(*engine, format, prompt, settings).interrupted ? kInterruptedStatus : 0;
 }
 
 // Answers the last message and adds the reply, or takes the message back if Ctrl-C left no answer.
 // Returns whether the reply ran to its end.
-bool take_turn(Generator& generator, const ChatFormat& format, const ReplySettings& settings,
+bool take_turn(Engine& engine, const ChatFormat& format, const ReplySettings& settings,
                Conversation& conversation) {
-  const Reply reply = stream_reply(generator, format, format.encode(conversation), settings);
+  const Reply reply = stream_reply(engine, format, format.encode(conversation), settings);
   if (reply.interrupted && reply.answer.empty()) {
     conversation.messages.pop_back();
   } else {
@@ -113,8 +113,9 @@ int chat(const OpenedModel& opened, const Conversation& opening, const RunOption
          opened.options().model);
   }
   const ReplySettings settings = reply_settings(opened, options);
-  const auto runner = load_model(opened, plan_memory(opened.model(), opened.options().engine));
-  Generator generator(*runner);
+  EngineOptions sizes = opened.options().engine;
+  sizes.snapshots = kChatSnapshots;
+  const auto engine = load_engine(opened, plan_memory(opened.model(), sizes), {});
   LineReader reader;
   write_notice(reader.is_interactive()
                    ? R"(Ctrl-C stops a reply, /clear starts over, /exit or Ctrl-D leaves. )"
@@ -132,7 +133,7 @@ int chat(const OpenedModel& opened, const Conversation& opening, const RunOption
     }
     conversation.messages.push_back(text_message(Role::user, *text));
     try {
-      if (!take_turn(generator, format, settings, conversation) && !reader.is_interactive()) {
+      if (!take_turn(*engine, format, settings, conversation) && !reader.is_interactive()) {
         return kInterruptedStatus;
       }
     } catch (const Error& error) {

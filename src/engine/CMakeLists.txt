@@ -1,7 +1,25 @@
 add_subdirectory(store)
 
+find_package(OpenSSL REQUIRED)
 sloop_library(engine
   SOURCES
-    bench.cc generator.cc inbox.cc logits.cc memory_plan.cc recording_cache.cc runner.cc sequence_pool.cc
+    bench.cc
+    cache_memory.cc
+    engine.cc
+    executor.cc
+    inbox.cc
+    job.cc
+    logits.cc
+    memory_plan.cc
+    prefix_cache.cc
+    prefix_keys.cc
+    recording_cache.cc
+    request_check.cc
+    runner.cc
+    sampler.cc
+    scheduler.cc
+    sequence_pool.cc
+    spill.cc
     step_buffer.cc
-  LINK sloop_models)
+    swap.cc
+  LINK sloop_models OpenSSL::Crypto)

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "base/error.h"
+#include "engine/scheduler.h"
 #include "engine/stopwatch.h"
 
 namespace sloop {
@@ -15,6 +16,10 @@ namespace {
 constexpr int kDecodeSteps = 128;
 constexpr int kConcurrentPromptTokens = 256;
 constexpr int kConcurrentDecodeSteps = 64;
+constexpr int kTurnTokens = 100;
+// What the turns of a workload cache besides their history.
+constexpr int kTurnSnapshots = 4;
+constexpr int kTurnPages = 4;
 constexpr int kKibi = 1024;
 
 std::string abbreviate(int tokens) {
@@ -29,6 +34,11 @@ BenchWorkload decode_at(int tokens) {
   return {.name = "decode @" + abbreviate(tokens),
           .prompt_tokens = tokens,
           .decode_steps = kDecodeSteps};
+}
+
+BenchWorkload turn_at(int tokens) {
+  return {
+      .name = "turn @" + abbreviate(tokens), .prompt_tokens = tokens, .turn_tokens = kTurnTokens};
 }
 
 BenchWorkload concurrent(int sequences) {
@@ -80,7 +90,7 @@ double run_once(Runner& runner, const BenchWorkload& workload,
     Sequence& sequence = sequences.emplace_back(runner);
     sequence.start_sampling({.temperature = 0}, prompt);
     for (int left = workload.prompt_tokens; left > 0;) {
-      const int count = Runner::chunk_size(sequence, left, runner.options().prompt_rows);
+      const int count = sequence.chunk_size(left, runner.options().prompt_rows);
       const Feed feed{&sequence, std::span(prompt).last(left).first(count), count == left ? 1 : 0};
       std::ranges::copy(step(RowRole::prompt, {&feed, 1}), std::back_inserter(pending));
       left -= count;
@@ -100,6 +110,63 @@ double run_once(Runner& runner, const BenchWorkload& workload,
   }
   return workload.decode_steps / decode_time.seconds() * workload.sequences;
 }
+
+// A cached conversation, from which each run takes another next turn.
+class CachedConversation {
+ public:
+  CachedConversation(Runner& runner, const BenchWorkload& workload,
+                     std::function<void()> before_step)
+      : vocabulary_(runner.options().usable_vocabulary),
+        turn_tokens_(workload.turn_tokens),
+        before_step_(std::move(before_step)),
+        scheduler_(runner, {}, nullptr, [this] { return time_.seconds(); }),
+        history_(random_prompt(workload.prompt_tokens, vocabulary_, 0)) {
+    const std::vector<int32_t> reply = answer(history_, turn_tokens_).tokens;
+    history_.insert(history_.end(), reply.begin(), reply.end());
+  }
+
+  // Returns new tokens per second.
+  double take_turn() {
+    std::vector<int32_t> prompt = history_;
+    std::ranges::copy(random_prompt(turn_tokens_, vocabulary_, turns_), std::back_inserter(prompt));
+    const Event event = answer(std::move(prompt), 1);
+    if (event.cached_tokens + kPageTokens < std::ssize(history_)) {
+      fail("only {} tokens of a history of {} were cached", event.cached_tokens, history_.size());
+    }
+    return turn_tokens_ / event.finish.value().first_token_seconds;
+  }
+
+ private:
+  // The last event, with all the tokens.
+  Event answer(std::vector<int32_t> prompt, int max_tokens) {
+    scheduler_.submit(
+        ++turns_,
+        {.prompt = std::move(prompt), .sampling = {.temperature = 0}, .max_tokens = max_tokens},
+        time_.seconds());
+    while (!scheduler_.idle()) {
+      if (before_step_) {
+        before_step_();
+      }
+      if (scheduler_.launch()) {
+        scheduler_.collect();
+      }
+    }
+    Event last;
+    for (auto& [id, event] : scheduler_.take_events()) {
+      event.tokens.insert(event.tokens.begin(), last.tokens.begin(), last.tokens.end());
+      last = std::move(event);
+    }
+    return last;
+  }
+
+  int vocabulary_;
+  int turn_tokens_;
+  std::function<void()> before_step_;
+  Stopwatch time_;
+  Scheduler scheduler_;
+  std::vector<int32_t> history_;
+  RequestId turns_ = 0;
+};
 
 double median(std::vector<double> values) {
   std::ranges::sort(values);
@@ -121,10 +188,13 @@ BenchWorkload parse_workload(std::string_view name) {
   if (const std::optional<int> tokens = count_after("decode", plain)) {
     return decode_at(*tokens);
   }
+  if (const std::optional<int> tokens = count_after("turn", plain)) {
+    return turn_at(*tokens);
+  }
   if (const std::optional<int> sequences = count_after("c", plain)) {
     return concurrent(*sequences);
   }
-  fail("unknown workload \"{}\"; write it like prefill8K, decode@512 or C32", name);
+  fail("unknown workload \"{}\"; write it like prefill8K, decode@512, turn@32K or C32", name);
 }
 
 std::vector<BenchWorkload> standard_workloads() {
@@ -134,11 +204,14 @@ std::vector<BenchWorkload> standard_workloads() {
 
 EngineOptions bench_options(EngineOptions options, std::span<const BenchWorkload> workloads) {
   for (const BenchWorkload& workload : workloads) {
-    const int tokens = workload.prompt_tokens + workload.decode_steps;
+    const int tokens = workload.context_tokens();
+    const bool turns = workload.turn_tokens > 0;
+    const int pages =
+        workload.sequences * divide_up(tokens, kPageTokens) + (turns ? kTurnPages : 0);
     options.context_tokens = std::max(options.context_tokens, tokens);
     options.sequences = std::max(options.sequences, workload.sequences);
-    options.kv_pages =
-        std::max(options.kv_pages, workload.sequences * divide_up(tokens, kPageTokens));
+    options.snapshots = std::max(options.snapshots, turns ? kTurnSnapshots : 0);
+    options.kv_pages = std::max(options.kv_pages, pages);
   }
   return options;
 }
@@ -148,10 +221,17 @@ BenchResult run_workload(Runner& runner, const BenchWorkload& workload, int runs
   if (runs < 1) {
     fail("a benchmark needs at least one run, not {}", runs);
   }
-  run_once(runner, workload, before_step);
+  std::optional<CachedConversation> conversation;
+  if (workload.turn_tokens > 0) {
+    conversation.emplace(runner, workload, before_step);
+  }
+  const auto measure = [&] {
+    return conversation ? conversation->take_turn() : run_once(runner, workload, before_step);
+  };
+  measure();
   BenchResult result;
   for (int run = 0; run < runs; ++run) {
-    result.runs.push_back(run_once(runner, workload, before_step));
+    result.runs.push_back(measure());
   }
   result.tokens_per_second = median(result.runs);
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// Standard workloads. All are greedy, ignore stop tokens, and start from empty caches.
+// Standard workloads. All are greedy and ignore stop tokens.
 
 #include <cstddef>
 #include <functional>
@@ -18,9 +18,17 @@ struct BenchWorkload {
   int sequences = 1;
   int prompt_tokens = 0;
   int decode_steps = 0;  // 0: the prompt is what is timed, through to its first token.
+  // If not 0, the prompt and a reply are cached first. What is timed is a next turn that adds this
+  // many tokens, through the scheduler, to its first token.
+  int turn_tokens = 0;
+
+  [[nodiscard]] int context_tokens() const {
+    return prompt_tokens + decode_steps + 2 * turn_tokens;
+  }
 };
 
-// Reads "prefill 512", "decode @8K" or "C32", in any letter case; the space and the @ are optional.
+// Reads "prefill 512", "decode @8K", "turn @32K" or "C32", in any letter case; the space and the @
+// are optional.
 BenchWorkload parse_workload(std::string_view name);
 
 // Prefill and decode at 512 and 8K, then C8, C32 and C128.

@@ -13,8 +13,6 @@ namespace sloop {
 
 class CacheStore;
 
-using RequestId = uint64_t;
-
 // Answers many requests at once, on a thread of its own. Every call is safe from any thread, and
 // none but the destructor waits for the device.
 class Engine {
@@ -32,7 +30,7 @@ class Engine {
 
   // Accepts all of the requests, or throws a Refusal and accepts none. Each accepted request ends
   // with exactly one event that has `finish`. Requests that begin alike share that work.
-  std::vector<RequestId> submit(std::vector<Request> requests, std::shared_ptr<Inbox> inbox);
+  std::vector<RequestId> submit(std::vector<Request> requests, const std::shared_ptr<Inbox>& inbox);
   // Ends a request after the step that is under way. One that has ended is left alone.
   void cancel(RequestId id);
   // Refuses new requests from now on. Accepted ones run on.

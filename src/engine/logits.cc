@@ -34,7 +34,7 @@ void compute_logits(Runner& runner, std::span<const int32_t> tokens, int decode_
   };
   while (sequence.length() < prompt_end) {
     const int remaining = prompt_end - sequence.length();
-    step(RowRole::prompt, Runner::chunk_size(sequence, remaining, runner.options().prompt_rows));
+    step(RowRole::prompt, sequence.chunk_size(remaining, runner.options().prompt_rows));
   }
   while (sequence.length() < total) {
     step(RowRole::generated, 1);

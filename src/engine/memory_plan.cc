@@ -1,8 +1,10 @@
 #include "engine/memory_plan.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
+#include "engine/sampler.h"
 #include "engine/step_buffer.h"
 
 namespace sloop {
@@ -12,6 +14,15 @@ namespace {
 constexpr int kLeastDefaultContext = 512;
 constexpr int kMaxSequences = 4096;
 constexpr int kMaxPromptRows = 1 << 16;
+
+// For serving.
+constexpr int kCpuActiveRequests = 32;
+constexpr size_t kMostCpuSpareBytes = size_t{4} << 30;
+// One conversation needs the end of its prompt and the end of its reply.
+constexpr int kLeastSnapshots = 2;
+constexpr int kMostSnapshots = 256;
+// The default pool has room for this many cached tokens, even if the requests could not use it.
+constexpr int kDefaultCachedTokens = 1 << 18;
 
 std::string describe_bytes(size_t bytes) {
   const auto amount = static_cast<double>(bytes);
@@ -40,38 +51,109 @@ void check_options(const Model& model, const EngineOptions& options) {
   }
 }
 
-EngineOptions fill_defaults(const Model& model, EngineOptions options, int context_tokens) {
-  options.context_tokens = context_tokens;
+EngineOptions fill_defaults(const Model& model, EngineOptions options) {
   if (options.kv_pages <= 0) {
-    options.kv_pages = options.sequences * divide_up(context_tokens, kPageTokens);
+    options.kv_pages = options.sequences * divide_up(options.context_tokens, kPageTokens);
   }
   options.prompt_rows =
       std::min(divide_up(options.prompt_rows, kPageTokens), options.kv_pages) * kPageTokens;
-  options.outputs = std::max(options.outputs, options.sequences);
+  // A prompt that is scored goes through in whole pages.
+  options.outputs =
+      std::max({options.outputs, options.sequences, options.logprobs ? kPageTokens : 0});
   if (options.usable_vocabulary <= 0 || options.usable_vocabulary > model.info().vocabulary) {
     options.usable_vocabulary = model.info().vocabulary;
   }
   return options;
 }
 
-MemoryPlan measure(const Model& model, const EngineOptions& options, size_t available_bytes) {
-  const Backend& backend = model.backend();
-  MemoryPlan plan{.options = options,
-                  .weight_bytes = model.info().weight_bytes,
-                  .available_bytes = available_bytes};
+// One page, or one sequence's recurrent state, through all the layers of that kind.
+template <typename Geometry>
+size_t unit_bytes(const Model& model, KvFormat kv_format) {
+  size_t bytes = 0;
   for (const CacheGeometry& cache : model.info().caches) {
-    (std::holds_alternative<DeltaGeometry>(cache) ? plan.state_bytes : plan.kv_bytes) +=
-        cache_bytes(backend, cache, options);
+    if (std::holds_alternative<Geometry>(cache)) {
+      bytes += layer_unit_bytes(model.backend(), cache, kv_format);
+    }
+  }
+  return bytes;
+}
+
+MemoryPlan measure(const Model& model, const EngineOptions& options, size_t available_bytes) {
+  MemoryPlan plan{
+      .options = options,
+      .weight_bytes = model.info().weight_bytes,
+      .kv_bytes = options.kv_pages * unit_bytes<AttentionGeometry>(model, options.kv_format),
+      .state_bytes = options.slots() * unit_bytes<DeltaGeometry>(model, options.kv_format),
+      .available_bytes = available_bytes};
+  const BatchLimits limits = plan.limits();
+  const size_t page_table_bytes =
+      sizeof(int32_t) * options.slots() * divide_up(options.context_tokens, kPageTokens);
+  plan.activation_bytes = model.activation_bytes(limits) + StepBuffer::bytes(limits) +
+                          Sampler::bytes(model, options) + page_table_bytes;
+  plan.scratch_bytes = model.backend().scratch_bytes(model.workload(limits));
+  return plan;
+}
+
+// Grows one option after another, each as far as some number of bytes allows.
+class Planner {
+ public:
+  // With `shared`, the pool starts at one context for all sequences, not one for each. Fails if
+  // not even the least context fits.
+  Planner(const Model& model, const EngineOptions& options, bool shared)
+      : model_(model),
+        options_(options),
+        shared_(shared),
+        available_(usable_bytes(model.backend())) {
+    check_options(model, options);
+    if (options_.context_tokens == 0) {
+      options_.context_tokens = std::min(model.info().context_tokens, kLeastDefaultContext);
+    }
+    if (const MemoryPlan least = plan(); least.total_bytes() > available_) {
+      fail("the model does not fit the {} device, which has {} of memory available: it needs {}{}",
+           model.backend().info().kind, describe_bytes(available_), least.describe(), advice());
+    }
   }
 
-  const BatchLimits limits = plan.limits();
-  // A page table and token counts for each sequence, and the sampled tokens.
-  const size_t per_sequence =
-      divide_up(options.context_tokens, kPageTokens) + options.usable_vocabulary;
-  const size_t table_bytes = (options.sequences * per_sequence + options.outputs) * sizeof(int32_t);
-  plan.activation_bytes = model.activation_bytes(limits) + StepBuffer::bytes(limits) + table_bytes;
-  plan.scratch_bytes = backend.scratch_bytes(model.workload(limits));
-  return plan;
+  [[nodiscard]] size_t available_bytes() const { return available_; }
+
+  [[nodiscard]] MemoryPlan plan() const {
+    EngineOptions options = options_;
+    if (shared_) {
+      options.kv_pages = std::max(options.kv_pages, divide_up(options.context_tokens, kPageTokens));
+    }
+    return measure(model_, fill_defaults(model_, options), available_);
+  }
+
+  void grow(int EngineOptions::* option, int most, size_t total_bytes) {
+    int fitting = options_.*option;
+    while (fitting < most) {
+      options_.*option = most - (most - fitting) / 2;
+      if (plan().total_bytes() <= std::min(total_bytes, available_)) {
+        fitting = options_.*option;
+      } else {
+        most = options_.*option - 1;
+      }
+    }
+    options_.*option = fitting;
+  }
+
+ private:
+  std::string advice() {
+    const int wanted = std::exchange(options_.context_tokens, 0);
+    grow(&EngineOptions::context_tokens, wanted, available_);
+    const int fitting = options_.context_tokens;
+    return fitting == 0 ? "" : fmt::format("; a context of {} tokens would fit", fitting);
+  }
+
+  const Model& model_;
+  EngineOptions options_;
+  bool shared_;
+  size_t available_;
+};
+
+// How many things of `each` bytes fit in `bytes`, up to `most`.
+int count_within(size_t bytes, size_t each, int most) {
+  return each == 0 ? 0 : static_cast<int>(std::min<size_t>(bytes / each, most));
 }
 
 }  // namespace
@@ -91,45 +173,82 @@ size_t MemoryPlan::total_bytes() const {
 std::string MemoryPlan::describe() const {
   const std::string state =
       state_bytes == 0 ? "" : fmt::format(", state {}", describe_bytes(state_bytes));
-  const std::string contexts =
-      options.sequences == 1 ? "a context" : fmt::format("{} contexts", options.sequences);
-  return fmt::format("{} (weights {}, KV {}{}, activations {}, scratch {}) for {} of {} tokens",
+  std::string purpose = fmt::format(
+      "{} of {} tokens",
+      options.sequences == 1 ? "a context" : fmt::format("{} contexts", options.sequences),
+      options.context_tokens);
+  if (options.kv_pages != options.sequences * divide_up(options.context_tokens, kPageTokens)) {
+    purpose += fmt::format(" in a pool of {} tokens", int64_t{options.kv_pages} * kPageTokens);
+  }
+  if (options.snapshots > 0 && state_bytes > 0) {
+    purpose += fmt::format(", and {} cached states", options.snapshots);
+  }
+  return fmt::format("{} (weights {}, KV {}{}, activations {}, scratch {}) for {}",
                      describe_bytes(total_bytes()), describe_bytes(weight_bytes),
                      describe_bytes(kv_bytes), state, describe_bytes(activation_bytes),
-                     describe_bytes(scratch_bytes), contexts, options.context_tokens);
+                     describe_bytes(scratch_bytes), purpose);
 }
 
 MemoryPlan plan_memory(const Model& model, const EngineOptions& options) {
-  check_options(model, options);
-  const size_t available = usable_bytes(model.backend());
-  const auto plan_for = [&](int context_tokens) {
-    return measure(model, fill_defaults(model, options, context_tokens), available);
-  };
-
-  const bool chosen = options.context_tokens > 0;
-  int most = chosen ? options.context_tokens : model.info().context_tokens;
-  int fitting = chosen ? most : std::min(most, kLeastDefaultContext);
-  if (const MemoryPlan least = plan_for(fitting); least.total_bytes() > available) {
-    fail("the model does not fit the {} device, which has {} of memory available: it needs {}",
-         model.backend().info().kind, describe_bytes(available), least.describe());
+  Planner planner(model, options, /*shared=*/false);
+  if (options.context_tokens == 0) {
+    planner.grow(&EngineOptions::context_tokens, model.info().context_tokens,
+                 planner.available_bytes());
   }
-  while (fitting < most) {
-    const int middle = most - (most - fitting) / 2;
-    if (plan_for(middle).total_bytes() <= available) {
-      fitting = middle;
-    } else {
-      most = middle - 1;
-    }
-  }
-  return plan_for(fitting);
+  return planner.plan();
 }
 
-size_t cache_bytes(const Backend& backend, const CacheGeometry& cache,
-                   const EngineOptions& options) {
-  if (const auto* attention = std::get_if<AttentionGeometry>(&cache)) {
-    return options.kv_pages * backend.kv_page_bytes(*attention, options.kv_format);
+MemoryPlan plan_serving(const Model& model, EngineOptions options, const ServingOptions& serving) {
+  if (serving.active_requests < 0 || serving.active_requests > kMaxActiveRequests) {
+    fail("{} active requests is outside the range of 1 to {}", serving.active_requests,
+         kMaxActiveRequests);
   }
-  return options.sequences * backend.delta_state_bytes(std::get<DeltaGeometry>(cache));
+  const std::optional<size_t> cache_bytes = serving.prefix_cache_bytes;
+  const size_t state_bytes = unit_bytes<DeltaGeometry>(model, options.kv_format);
+  const bool saves_states = state_bytes > 0 && cache_bytes != 0U;
+  options.sequences = std::max(serving.active_requests, 1);
+  options.snapshots = saves_states ? kLeastSnapshots : 0;
+  options.kv_pages = 0;
+  options.logprobs = true;
+  Planner planner(model, options, /*shared=*/true);
+  const auto used = [&] { return planner.plan().total_bytes(); };
+
+  // A GPU is the engine's alone. The host's memory has other users.
+  const bool on_cpu = model.backend().info().kind == "cpu";
+  const size_t least = used();
+  const size_t room = (planner.available_bytes() - least) / (on_cpu ? 2 : 1);
+  const size_t spare = on_cpu ? std::min(room, kMostCpuSpareBytes + cache_bytes.value_or(0)) : room;
+
+  // Up to a third goes to more requests, a sixth to cached states, and the rest to pages.
+  if (serving.active_requests == 0) {
+    planner.grow(&EngineOptions::sequences, on_cpu ? kCpuActiveRequests : kMaxActiveRequests,
+                 least + spare / 3);
+  }
+  if (saves_states) {
+    const int most =
+        cache_bytes ? count_within(*cache_bytes / 2, state_bytes, kMostSnapshots) : kMostSnapshots;
+    planner.grow(&EngineOptions::snapshots, most, used() + spare / (cache_bytes ? 3 : 6));
+  }
+  if (options.context_tokens == 0) {
+    planner.grow(&EngineOptions::context_tokens, model.info().context_tokens, least + room);
+  }
+  options = planner.plan().options;
+  int pages = options.sequences * divide_up(options.context_tokens, kPageTokens);
+  if (cache_bytes) {
+    const size_t page_bytes = unit_bytes<AttentionGeometry>(model, options.kv_format);
+    pages += count_within(*cache_bytes, page_bytes, 1 << 20);
+  } else {
+    pages = std::max(pages, kDefaultCachedTokens / kPageTokens);
+  }
+  planner.grow(&EngineOptions::kv_pages, pages, least + spare);
+  return planner.plan();
+}
+
+size_t layer_unit_bytes(const Backend& backend, const CacheGeometry& cache, KvFormat kv_format) {
+  if (const auto* attention = std::get_if<AttentionGeometry>(&cache)) {
+    return backend.kv_page_bytes(*attention, kv_format);
+  }
+  return backend.delta_state_bytes(std::get<DeltaGeometry>(cache));
 }
 
 size_t step_cache_bytes(const Model& model, KvFormat kv_format, int cached_tokens) {

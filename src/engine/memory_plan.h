@@ -18,6 +18,7 @@ enum class GraphMode : uint8_t {
 struct EngineOptions {
   int context_tokens = 0;  // Of one sequence. 0: the model's own, or as much as fits.
   int sequences = 1;       // Open at one time.
+  int snapshots = 0;       // Further slots, in which the prefix cache keeps recurrent states.
   int kv_pages = 0;        // Shared by the sequences. 0: a whole context for each.
   int prompt_rows = 4096;  // In one step; rounded up to whole pages.
   int outputs = 0;         // Rows of logits, and generated rows, in one step; at least `sequences`.
@@ -25,6 +26,9 @@ struct EngineOptions {
   int usable_vocabulary = 0;
   KvFormat kv_format = KvFormat::bf16;
   GraphMode graph_mode = GraphMode::decode;
+  bool logprobs = false;  // They take a second copy of the logits.
+
+  [[nodiscard]] int slots() const { return sequences + snapshots; }
 };
 
 // All the memory that a Runner will take, worked out before any is.
@@ -46,12 +50,11 @@ struct MemoryPlan {
 // Fails, with the numbers, if the model does not fit its device.
 MemoryPlan plan_memory(const Model& model, const EngineOptions& options);
 
-// The same for an Engine. It decides `sequences`, `kv_pages` and `outputs` itself.
+// The same for serving. It decides `sequences`, `snapshots`, `kv_pages` and `outputs` itself.
 MemoryPlan plan_serving(const Model& model, EngineOptions options, const ServingOptions& serving);
 
-// The memory of one layer's cache, for options with no default left open.
-size_t cache_bytes(const Backend& backend, const CacheGeometry& cache,
-                   const EngineOptions& options);
+// What one layer takes for one page, or for one sequence's recurrent state.
+size_t layer_unit_bytes(const Backend& backend, const CacheGeometry& cache, KvFormat kv_format);
 
 // The bytes of caches that one generated row reads and writes after `cached_tokens`.
 size_t step_cache_bytes(const Model& model, KvFormat kv_format, int cached_tokens);

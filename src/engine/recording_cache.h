@@ -10,7 +10,8 @@
 
 namespace sloop {
 
-// The recordings of the kinds of step that ran most recently.
+// The recordings of every kind of generated step, which are few, and of the kinds of prompt step
+// that ran most recently.
 class RecordingCache {
  public:
   struct Key {
@@ -20,13 +21,12 @@ class RecordingCache {
     auto operator<=>(const Key&) const = default;
   };
 
-  // Enough for a decode step at every batch size up to 128, and as many prompt steps.
-  static constexpr size_t kCapacity = 256;
+  static constexpr size_t kPromptCapacity = 128;
 
   explicit RecordingCache(Backend& backend) : backend_(backend) {}
 
-  // Runs the recording for `key`, which is made from `work` if there is none.
-  void replay(const Key& key, const std::function<void()>& work);
+  // The recording for `key`, which is made from `work` if there is none.
+  const Recording& find(const Key& key, const std::function<void()>& work);
 
  private:
   struct Entry {
@@ -35,7 +35,8 @@ class RecordingCache {
   };
 
   Backend& backend_;
-  std::map<Key, Entry> entries_;
+  std::map<Key, Entry> prompt_entries_;
+  std::map<Key, Entry> generated_entries_;
   uint64_t uses_ = 0;
 };
 

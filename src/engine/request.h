@@ -13,6 +13,8 @@
 
 namespace sloop {
 
+using RequestId = uint64_t;
+
 // If a reply has `tokens` tokens and `end_token` is not among them, `closing` is written next.
 struct TokenBudget {
   int tokens = 0;
@@ -83,5 +85,11 @@ class Refusal : public Error {
  private:
   Cause cause_;
 };
+
+template <typename... Arguments>
+[[noreturn]] void refuse(Refusal::Cause cause, fmt::format_string<Arguments...> format,
+                         Arguments&&... arguments) {
+  throw Refusal(cause, fmt::format(format, std::forward<Arguments>(arguments)...));
+}
 
 }  // namespace sloop

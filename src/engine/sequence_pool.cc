@@ -19,13 +19,14 @@ int32_t take_last(std::vector<int32_t>& stack) {
 }  // namespace
 
 SequencePool::SequencePool(int slots, int pages)
-    : slots_(slots), free_slots_(slots), free_pages_(pages) {
+    : slots_(slots), pages_(pages), free_slots_(slots), free_pages_(pages) {
   std::iota(free_slots_.rbegin(), free_slots_.rend(), 0);
   std::iota(free_pages_.rbegin(), free_pages_.rend(), 0);
 }
 
 int SequencePool::pages_wanted(int slot, int tokens) const {
-  return divide_up(length(slot) + tokens, kPageTokens) - static_cast<int>(pages(slot).size());
+  const int needed = divide_up(length(slot) + tokens, kPageTokens);
+  return std::max(0, needed - static_cast<int>(pages(slot).size()));
 }
 
 int SequencePool::open() {
@@ -36,23 +37,46 @@ int SequencePool::open() {
 }
 
 void SequencePool::close(int slot) {
-  resize(slot, 0);
+  clear(slot);
   free_slots_.push_back(slot);
 }
 
-void SequencePool::resize(int slot, int new_length) {
-  int wanted = pages_wanted(slot, new_length - length(slot));
+void SequencePool::clear(int slot) {
+  Slot& sequence = slots_.at(slot);
+  while (!sequence.pages.empty()) {
+    release(take_last(sequence.pages));
+  }
+  sequence.length = 0;
+}
+
+void SequencePool::reserve(int slot, int tokens) {
+  const int wanted = pages_wanted(slot, tokens);
   if (wanted > free_pages()) {
     fail("a sequence needs {} more pages of KV, and {} are free", wanted, free_pages());
   }
-  Slot& sequence = slots_[slot];
-  for (; wanted > 0; --wanted) {
-    sequence.pages.push_back(take_last(free_pages_));
+  for (int taken = 0; taken < wanted; ++taken) {
+    share(slot, take_last(free_pages_));
   }
-  for (; wanted < 0; ++wanted) {
-    free_pages_.push_back(take_last(sequence.pages));
+}
+
+void SequencePool::extend(int slot, int tokens) {
+  reserve(slot, tokens);
+  slots_[slot].length += tokens;
+}
+
+void SequencePool::share(int slot, int32_t page) {
+  hold(page);
+  slots_.at(slot).pages.push_back(page);
+}
+
+void SequencePool::update(int32_t page, int more_users, bool cached) {
+  Page& state = pages_.at(page);
+  idle_pages_ -= state.idle() ? 1 : 0;
+  state = {.users = state.users + more_users, .cached = cached};
+  idle_pages_ += state.idle() ? 1 : 0;
+  if (state.users == 0 && !state.cached) {
+    free_pages_.push_back(page);
   }
-  sequence.length = new_length;
 }
 
 }  // namespace sloop

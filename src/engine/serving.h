@@ -20,6 +20,8 @@ struct ServingOptions {
   std::optional<size_t> prefix_cache_bytes;
   // Caches only what prompt rows computed, so that a reply never depends on earlier requests.
   bool reproducible = false;
+  // A step that takes longer counts as stuck. Empty: a minute on a GPU, ten on a CPU.
+  std::optional<double> stuck_seconds;
 };
 
 enum class Health : uint8_t {

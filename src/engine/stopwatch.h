@@ -1,8 +1,12 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 
 namespace sloop {
+
+// Seconds since any fixed moment.
+using Clock = std::function<double()>;
 
 class Stopwatch {
  public:

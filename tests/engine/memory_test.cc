@@ -34,10 +34,91 @@ TEST_F(MemoryPlanTest, TheDefaultContextIsTheModelsOwnOrAsMuchAsFits) {
 TEST_F(MemoryPlanTest, RefusesWithTheNumbers) {
   EXPECT_THAT(error_of([&] { plan("", {.context_tokens = 513}); }), mentions("513", "512"));
   EXPECT_THAT(error_of([&] { plan(kHugeCache, {.context_tokens = 16777216}); }),
-              mentions("does not fit", "16777216 tokens", "GB"));
+              mentions("does not fit", "16777216 tokens", "GB", "tokens would fit"));
   const char* huge_weights =
       R"("num_hidden_layers": 128, "hidden_size": 65536, "intermediate_size": 262144)";
   EXPECT_THAT(error_of([&] { plan(huge_weights, {}); }), mentions("does not fit", "weights 37"));
+}
+
+// The CPU's sizes, on a device of any size.
+class SizedDevice final : public Backend {
+ public:
+  SizedDevice(Backend& sizes, size_t bytes) : sizes_(sizes), bytes_(bytes) {}
+
+  [[nodiscard]] DeviceInfo info() const override { return {.kind = "card", .free_bytes = bytes_}; }
+  [[nodiscard]] ScalarType activation_type() const override { return sizes_.activation_type(); }
+  [[nodiscard]] size_t matrix_bytes(const MatrixSource& source) const override {
+    return sizes_.matrix_bytes(source);
+  }
+  [[nodiscard]] size_t kv_page_bytes(const AttentionGeometry& geometry,
+                                     KvFormat format) const override {
+    return sizes_.kv_page_bytes(geometry, format);
+  }
+  [[nodiscard]] size_t delta_state_bytes(const DeltaGeometry& geometry) const override {
+    return sizes_.delta_state_bytes(geometry);
+  }
+  [[nodiscard]] size_t scratch_bytes(const Workload& workload) const override {
+    return sizes_.scratch_bytes(workload);
+  }
+
+  double measure_read_rate() override { unused(); }
+  Buffer allocate(size_t) override { unused(); }
+  void upload(void*, std::span<const std::byte>) override { unused(); }
+  void download(std::span<std::byte>, const void*) override { unused(); }
+  void copy(void*, const void*, size_t) override { unused(); }
+  void synchronize() override { unused(); }
+  std::unique_ptr<Matrix> load_matrix(const MatrixSource&) override { unused(); }
+  void reserve_scratch(const Workload&) override { unused(); }
+  void embed(const Embed&) override { unused(); }
+  void linear(const Linear&) override { unused(); }
+  void attention(const Attention&) override { unused(); }
+  void delta_rule(const DeltaRule&) override { unused(); }
+  void select_outputs(const SelectOutputs&) override { unused(); }
+  void add_bias(const AddBias&) override { unused(); }
+  void sample(const Sample&) override { unused(); }
+  void logprobs(const Logprobs&) override { unused(); }
+  Recording record(std::function<void()>) override { unused(); }
+
+ private:
+  [[noreturn]] static void unused() { fail("planning touched the device"); }
+
+  Backend& sizes_;
+  size_t bytes_;
+};
+
+class ServingPlanTest : public MemoryPlanTest {
+ protected:
+  MemoryPlan plan_27b(double device_bytes, const EngineOptions& options,
+                      const ServingOptions& serving) const {
+    SizedDevice device(*backend, static_cast<size_t>(device_bytes));
+    const Model model(device, {.source = "qwen3.6-27b", .random_weights = true});
+    return plan_serving(model, options, serving);
+  }
+};
+
+TEST_F(ServingPlanTest, DefaultsFillEachDeviceWithoutPassingIt) {
+  for (const double bytes : {22e9, 24e9, 32e9, 48e9, 84e9, 150e9}) {
+    const MemoryPlan plan = plan_27b(bytes, {}, {});
+    SCOPED_TRACE(plan.describe());
+    EXPECT_LE(plan.total_bytes(), plan.available_bytes);
+    EXPECT_GT(plan.total_bytes(), 0.99 * plan.available_bytes);
+    EXPECT_GE(plan.options.kv_pages * kPageTokens, plan.options.context_tokens);
+    EXPECT_GE(plan.options.context_tokens, bytes > 80e9 ? 262144 : 8192);
+    EXPECT_GE(plan.options.sequences, bytes > 80e9 ? kMaxActiveRequests : 2);
+    EXPECT_GE(plan.options.snapshots, 2);
+  }
+}
+
+TEST_F(ServingPlanTest, OneFullContextOfThe27BTakesUnder29GB) {
+  const MemoryPlan plan = plan_27b(84e9, {.context_tokens = 262144, .kv_format = KvFormat::int8},
+                                   {.active_requests = 1, .prefix_cache_bytes = 0});
+  EXPECT_EQ(plan.options.kv_pages, 4096);
+  EXPECT_LT(plan.total_bytes(), 29e9) << plan.describe();
+}
+
+TEST_F(ServingPlanTest, RefusesMoreRequestsThanFit) {
+  EXPECT_THAT(error_of([&] { plan_27b(24e9, {}, {.active_requests = 128}); }),
+              mentions("does not fit", "128 contexts"));
 }
 
 TEST(SequencePool, NeverSharesOrLosesAPage) {
@@ -57,10 +138,10 @@ TEST(SequencePool, NeverSharesOrLosesAPage) {
     } else {
       const int slot = open.back();
       const int before = pool.length(slot);
-      const auto length = static_cast<int>(random() % 400);
-      const bool fits = pool.pages_wanted(slot, length - before) <= pool.free_pages();
-      error_of([&] { pool.resize(slot, length); });
-      ASSERT_EQ(pool.length(slot), fits ? length : before);
+      const auto tokens = static_cast<int>(random() % 200);
+      const bool fits = pool.pages_wanted(slot, tokens) <= pool.free_pages();
+      error_of([&] { pool.extend(slot, tokens); });
+      ASSERT_EQ(pool.length(slot), fits ? before + tokens : before);
     }
 
     std::set<int32_t> held;

@@ -1,6 +1,7 @@
 #include <array>
 #include <deque>
 
+#include "engine/bench.h"
 #include "engine/logits.h"
 #include "tests/backends/backend_test.h"
 #include "tests/engine/tiny_engine.h"
@@ -121,9 +122,9 @@ TEST_P(RunnerTest, ChunksEndOnTheAbsoluteGrid) {
   Sequence sequence(engine.runner);
   const Tokens tokens = random_tokens(10, 1);
   engine.runner.launch(RowRole::prompt, std::array{Feed{&sequence, tokens}});
-  EXPECT_EQ(Runner::chunk_size(sequence, 300, 128), 118);
-  EXPECT_EQ(Runner::chunk_size(sequence, 125, 128), 125);
-  EXPECT_EQ(Runner::chunk_size(sequence, 300, 20), 0);
+  EXPECT_EQ(sequence.chunk_size(300, 128), 118);
+  EXPECT_EQ(sequence.chunk_size(125, 128), 125);
+  EXPECT_EQ(sequence.chunk_size(300, 20), 0);
 }
 
 TEST_P(RunnerTest, ProgressRisesToTheTotalAndCanCancelTheLoad) {
@@ -142,7 +143,7 @@ TEST_P(RunnerTest, ProgressRisesToTheTotalAndCanCancelTheLoad) {
   EXPECT_EQ(reports.back(), plan.weight_bytes);
 }
 
-TEST_P(RunnerTest, TheRecordingUsedLongestAgoMakesRoom) {
+TEST_P(RunnerTest, OnlyThePromptRecordingUsedLongestAgoMakesRoom) {
   RecordingCache cache(backend());
   DeviceArray<SampleRow> row(backend(), 1);
   DeviceArray<uint32_t> counts(backend(), 1);
@@ -150,20 +151,61 @@ TEST_P(RunnerTest, TheRecordingUsedLongestAgoMakesRoom) {
   const DeviceTensor logits(backend(), ScalarType::f32, 1, 1);
   backend().reserve_scratch({.limits = {.sequences = 1, .outputs = 1}, .vocabulary = 1});
   // The work given with a key runs only if the key has no recording, and counts a token.
-  const auto is_recorded = [&](int rows) {
+  const auto is_recorded = [&](RowRole role, int rows) {
     const uint32_t before = counts.download(1)[0];
-    cache.replay({.shape = {.rows = rows}}, [&] {
+    cache.find({.shape = {role, rows}}, [&] {
       backend().sample({logits.view(), row.data(), counts.data(), token.data()});
-    });
+    })();
     return counts.download(1)[0] == before;
   };
-  for (int rows = 0; rows <= static_cast<int>(RecordingCache::kCapacity); ++rows) {
-    cache.replay({.shape = {.rows = rows}}, [] {});
-    cache.replay({.shape = {.rows = 0}}, [] {});
+  for (int rows = 0; rows <= static_cast<int>(RecordingCache::kPromptCapacity); ++rows) {
+    cache.find({.shape = {RowRole::generated, rows}}, [] {});
+    cache.find({.shape = {RowRole::prompt, rows}}, [] {});
+    cache.find({.shape = {RowRole::prompt, 0}}, [] {});
   }
-  EXPECT_TRUE(is_recorded(0));
-  EXPECT_TRUE(is_recorded(2));
-  EXPECT_FALSE(is_recorded(1));
+  EXPECT_TRUE(is_recorded(RowRole::generated, 0));
+  EXPECT_TRUE(is_recorded(RowRole::prompt, 0));
+  EXPECT_TRUE(is_recorded(RowRole::prompt, 2));
+  EXPECT_FALSE(is_recorded(RowRole::prompt, 1));
+}
+
+TEST_P(RunnerTest, AWorkloadRunsItsStepsAndCountsItsBytes) {
+  const std::vector<BenchWorkload> workloads = {
+      {.prompt_tokens = 100}, {.sequences = 3, .prompt_tokens = 61, .decode_steps = 4}};
+  TinyEngine engine(backend(), tiny_config("qwen3_5"),
+                    bench_options({.prompt_rows = 64}, workloads));
+  int steps = 0;
+  EXPECT_EQ(run_workload(engine.runner, workloads[0], 3, [&] { ++steps; }).runs.size(), 3U);
+  EXPECT_EQ(steps, 4 * 2);
+  const BenchResult result = run_workload(engine.runner, workloads[1], 1, [&] { ++steps; });
+  EXPECT_EQ(steps, 4 * 2 + 2 * (3 + 4));
+
+  // The middle step sees one page of keys and values, and reads and writes one state.
+  const Workload layers = engine.model.workload({});
+  const size_t caches = backend().kv_page_bytes(layers.attention.at(0), KvFormat::bf16) +
+                        2 * backend().delta_state_bytes(layers.delta.at(0));
+  EXPECT_EQ(result.step_bytes, engine.model.info().step_weight_bytes + 3 * caches);
+}
+
+TEST_P(RunnerTest, TheTurnWorkloadRunsOnlyItsNewTokens) {
+  const std::array workloads = {parse_workload("turn@256")};
+  TinyEngine engine(backend(), tiny_config("qwen3_5"),
+                    bench_options({.prompt_rows = 128}, workloads));
+  int steps = 0;
+  EXPECT_EQ(run_workload(engine.runner, workloads[0], 9, [&] { ++steps; }).runs.size(), 9U);
+  // Each prompt is cut where its state is saved.
+  EXPECT_EQ(steps, 3 + 99 + 10 * 2);
+  EXPECT_EQ(engine.runner.pool().free_pages(), engine.runner.options().kv_pages);
+}
+
+TEST(Workloads, ReadTheirOwnNames) {
+  for (const BenchWorkload& workload : standard_workloads()) {
+    EXPECT_EQ(parse_workload(workload.name).name, workload.name);
+  }
+  EXPECT_EQ(parse_workload("Decode8k").prompt_tokens, 8192);
+  for (const char* name : {"", "c", "ck", "c0", "c-1", "prefill5x", "decode99999999999k"}) {
+    EXPECT_THAT(error_of([&] { parse_workload(name); }), mentions("unknown workload")) << name;
+  }
 }
 
 }  // namespace

@@ -1,22 +1,12 @@
 #pragma once
 
-#include <vector>
+#include <string>
 
 #include "engine/runner.h"
 #include "tests/base/support.h"
-#include "tests/models/tiny_config.h"
+#include "tests/engine/outcome.h"
 
 namespace sloop::test {
-
-using Tokens = std::vector<int32_t>;
-
-inline Tokens random_tokens(int count, uint64_t seed) {
-  Tokens tokens(count);
-  for (int index = 0; index < count; ++index) {
-    tokens[index] = static_cast<int32_t>(hash_counter(seed, index) % kTinyVocabulary);
-  }
-  return tokens;
-}
 
 inline Model random_model(Backend& backend, const std::string& config,
                           WeightFormat format = WeightFormat::q4) {

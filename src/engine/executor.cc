@@ -1,0 +1,39 @@
+#include "engine/executor.h"
+
+#include <algorithm>
+
+namespace sloop {
+
+Sequence::Sequence(Executor& executor) : executor_(executor), slot_(executor.pool().open()) {}
+
+Sequence::~Sequence() {
+  executor_.pool().close(slot_);
+}
+
+int Sequence::length() const {
+  return executor_.pool().length(slot_);
+}
+
+std::span<const int32_t> Sequence::pages() const {
+  return executor_.pool().pages(slot_);
+}
+
+int Sequence::chunk_size(int remaining, int room) const {
+  if (remaining <= room) {
+    return remaining;
+  }
+  return std::max(0, room - (length() + room) % kPageTokens);
+}
+
+void Sequence::start_sampling(const SamplingSettings& settings, std::span<const int32_t> prompt,
+                              std::span<const int32_t> drawn) {
+  sampling_ = settings;
+  draws_ = static_cast<int32_t>(drawn.size());
+  // The counts are as large as the vocabulary, and without a penalty they change nothing.
+  if (settings.presence_penalty != 0 || settings.frequency_penalty != 0 ||
+      settings.repetition_penalty != 1) {
+    executor_.count_tokens(slot_, prompt, drawn);
+  }
+}
+
+}  // namespace sloop

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <set>
+#include <span>
+#include <vector>
+
+#include "engine/executor.h"
+#include "engine/prefix_cache.h"
+#include "engine/swap.h"
+
+namespace sloop {
+
+// A request's text as it grows: what to feed next, and what has come of it.
+class Transcript {
+ public:
+  Transcript(Request request, int context_tokens);
+
+  [[nodiscard]] const Request& request() const { return request_; }
+  [[nodiscard]] std::span<const int32_t> prompt() const { return request_.prompt; }
+  [[nodiscard]] int prompt_size() const { return static_cast<int>(request_.prompt.size()); }
+  // The prompt and the reply.
+  [[nodiscard]] std::span<const int32_t> tokens() const { return tokens_; }
+  [[nodiscard]] int reply_size() const { return static_cast<int>(tokens_.size()) - prompt_size(); }
+  // The reply without what the budget wrote.
+  [[nodiscard]] std::span<const int32_t> drawn() const { return drawn_; }
+
+  // The sequence's next `count` tokens. It is valid until accept().
+  Feed feed(Sequence& sequence, int count);
+  // Takes what the step made of that feed, and adds it to `event`.
+  void accept(std::optional<int32_t> draw, std::vector<TokenLogprobs> logprobs, Event& event);
+
+ private:
+  [[nodiscard]] std::optional<int32_t> forced_token() const;
+  void append(int32_t token, std::vector<TokenLogprobs>& logprobs, Event& event);
+
+  Request request_;
+  int context_tokens_;
+  std::vector<int32_t> tokens_;
+  std::vector<int32_t> drawn_;
+  bool budget_applies_;
+  // Of the last feed.
+  std::vector<int32_t> targets_;
+  bool gives_token_ = false;
+};
+
+// What the scheduler keeps of a request.
+struct Job {
+  Transcript text;
+  double arrival = 0;
+  std::optional<double> first_token;
+  bool uses_cache = false;
+  std::vector<CacheKey> keys;  // Of the prompt's full pages, if it uses the cache.
+  int cached_tokens = 0;
+  int lost_matches = 0;
+  std::set<int> save_points;  // Lengths at which its recurrent state is to be cached.
+
+  std::unique_ptr<Sequence> sequence;        // While it runs.
+  std::optional<PrefixMatch> loading;        // Until the sequence has its cached prefix.
+  std::unique_ptr<SwappedSequence> swapped;  // While it is preempted.
+
+  [[nodiscard]] int length() const {
+    return sequence ? sequence->length() : (swapped ? swapped->length() : 0);
+  }
+  [[nodiscard]] int prompt_left() const { return std::max(0, text.prompt_size() - length()); }
+  // The last point on the grid that leaves a token of the prompt to run.
+  [[nodiscard]] int last_reusable() const {
+    return (text.prompt_size() - 1) / kPageTokens * kPageTokens;
+  }
+};
+
+}  // namespace sloop

@@ -1,0 +1,149 @@
+#include "engine/sampler.h"
+
+#include <algorithm>
+
+namespace sloop {
+namespace {
+
+// A longer list goes through in parts.
+constexpr size_t kBiasCapacity = 4096;
+
+size_t result_count(int rows, int alternatives) {
+  return static_cast<size_t>(rows) * (1 + alternatives);
+}
+
+}  // namespace
+
+Sampler::Sampler(const Model& model, const EngineOptions& options)
+    : model_(model),
+      backend_(model.backend()),
+      vocabulary_(options.usable_vocabulary),
+      token_counts_(backend_, static_cast<size_t>(options.slots()) * vocabulary_),
+      tokens_(backend_, options.outputs),
+      bias_(backend_, kBiasCapacity) {
+  if (options.logprobs) {
+    raw_logits_ = {backend_, ScalarType::f32, options.outputs, model.info().vocabulary};
+    results_ = {backend_, result_count(options.outputs, kMaxAlternatives)};
+  }
+}
+
+size_t Sampler::bytes(const Model& model, const EngineOptions& options) {
+  size_t total = sizeof(uint32_t) * options.slots() * options.usable_vocabulary +
+                 sizeof(int32_t) * options.outputs + sizeof(BiasEntry) * kBiasCapacity;
+  if (options.logprobs) {
+    total += DeviceTensor::bytes(ScalarType::f32, options.outputs, model.info().vocabulary) +
+             sizeof(TokenValue) * result_count(options.outputs, kMaxAlternatives);
+  }
+  return total;
+}
+
+bool Sampler::is_plain(std::span<const Feed> feeds) {
+  return std::ranges::all_of(feeds, [](const Feed& feed) {
+    return feed.targets.empty() && feed.bias.empty() && !feed.alternatives;
+  });
+}
+
+void Sampler::count_tokens(int slot, std::span<const int32_t> prompt,
+                           std::span<const int32_t> drawn) {
+  std::vector<uint32_t> counts(vocabulary_);
+  for (const int32_t token : prompt) {
+    if (token >= 0 && token < vocabulary_) {
+      counts[token] = kInPrompt;
+    }
+  }
+  for (const int32_t token : drawn) {
+    ++counts.at(token);
+  }
+  token_counts_.upload(counts, slot * counts.size());
+}
+
+Tensor Sampler::usable(const Tensor& logits, int rows) const {
+  return logits.first_rows(rows).first_columns(vocabulary_);
+}
+
+void Sampler::draw(const SampleRow* draws, int count) const {
+  if (count > 0) {
+    backend_.sample({.logits = usable(model_.logits(), count),
+                     .rows = draws,
+                     .token_counts = token_counts_.data(),
+                     .tokens = tokens_.data()});
+  }
+}
+
+void Sampler::add_bias(std::span<const Feed> feeds, int count) {
+  std::vector<BiasEntry> entries;
+  int row = 0;
+  for (const Feed& feed : feeds) {
+    if (feed.draws()) {
+      for (const TokenValue& bias : feed.bias) {
+        entries.push_back({row, bias.token, bias.value});
+      }
+      ++row;
+    }
+  }
+  for (std::span<const BiasEntry> rest = entries; !rest.empty();) {
+    const auto part = rest.first(std::min(rest.size(), kBiasCapacity));
+    bias_.upload(part);
+    backend_.add_bias(
+        {usable(model_.logits(), count), bias_.data(), static_cast<int>(part.size())});
+    rest = rest.subspan(part.size());
+  }
+}
+
+void Sampler::run(std::span<const Feed> feeds, const SampleRow* draws, int count) {
+  std::vector<int32_t> targets;
+  std::optional<int> most;
+  wanted_.clear();
+  for (const Feed& feed : feeds) {
+    targets.insert(targets.end(), feed.targets.begin(), feed.targets.end());
+    wanted_.push_back({static_cast<int>(feed.targets.size()), feed.draws(), feed.alternatives});
+    most = std::max(most, feed.outputs > 0 ? feed.alternatives : std::nullopt);
+  }
+  draws_ = count;
+  rows_ = most ? count + static_cast<int>(targets.size()) : 0;
+  alternatives_ = std::min(most.value_or(0), vocabulary_);
+
+  // Bias and penalties change the logits before it is known which token's value is wanted.
+  if (rows_ > 0) {
+    backend_.copy(raw_logits_.view().data, model_.logits().data,
+                  DeviceTensor::bytes(ScalarType::f32, rows_, model_.info().vocabulary));
+  }
+  add_bias(feeds, count);
+  draw(draws, count);
+  if (rows_ > 0) {
+    tokens_.upload(targets, count);
+    backend_.logprobs({.logits = usable(raw_logits_.view(), rows_),
+                       .alternatives = alternatives_,
+                       .tokens = tokens_.data(),
+                       .results = results_.data()});
+  }
+}
+
+std::vector<std::vector<TokenLogprobs>> Sampler::logprobs() const {
+  std::vector<std::vector<TokenLogprobs>> all(wanted_.size());
+  if (rows_ == 0) {
+    return all;
+  }
+  const std::vector<TokenValue> results = results_.download(result_count(rows_, alternatives_));
+  int draw_row = 0;
+  int target_row = draws_;
+  for (size_t index = 0; index < wanted_.size(); ++index) {
+    const Wanted& wanted = wanted_[index];
+    const auto take = [&](int row) {
+      if (wanted.alternatives) {
+        const TokenValue* first = &results[result_count(row, alternatives_)];
+        const int count = std::min(*wanted.alternatives, alternatives_);
+        all[index].push_back({*first, {first + 1, first + 1 + count}});
+      }
+    };
+    for (int target = 0; target < wanted.targets; ++target) {
+      take(target_row++);
+    }
+    if (wanted.draws) {
+      take(draw_row++);
+    }
+  }
+  return all;
+}
+
+}  // namespace sloop

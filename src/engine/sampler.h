@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "engine/executor.h"
+#include "ops/memory.h"
+
+namespace sloop {
+
+// From a step's logits to its tokens and log probabilities. The rows of logits are the feeds'
+// draws, followed by their targets.
+class Sampler {
+ public:
+  Sampler(const Model& model, const EngineOptions& options);
+
+  static size_t bytes(const Model& model, const EngineOptions& options);
+  // Whether draw() is all that the step needs.
+  static bool is_plain(std::span<const Feed> feeds);
+
+  void count_tokens(int slot, std::span<const int32_t> prompt, std::span<const int32_t> drawn);
+
+  // Calls nothing but ops, so that it can be recorded.
+  void draw(const SampleRow* draws, int count) const;
+  // Bias, draws and log probabilities.
+  void run(std::span<const Feed> feeds, const SampleRow* draws, int count);
+
+  [[nodiscard]] std::vector<int32_t> tokens(int count) const { return tokens_.download(count); }
+  // Of the last run(), as Executor::collect_logprobs() gives them.
+  [[nodiscard]] std::vector<std::vector<TokenLogprobs>> logprobs() const;
+
+ private:
+  struct Wanted {
+    int targets = 0;
+    bool draws = false;
+    std::optional<int> alternatives;
+  };
+
+  [[nodiscard]] Tensor usable(const Tensor& logits, int rows) const;
+  void add_bias(std::span<const Feed> feeds, int count);
+
+  const Model& model_;
+  Backend& backend_;
+  int vocabulary_;
+  DeviceArray<uint32_t> token_counts_;
+  DeviceArray<int32_t> tokens_;
+  DeviceArray<BiasEntry> bias_;
+  // Only if the options allow log probabilities.
+  DeviceTensor raw_logits_;
+  DeviceArray<TokenValue> results_;
+
+  // Of the last run().
+  std::vector<Wanted> wanted_;
+  int draws_ = 0;
+  int rows_ = 0;
+  int alternatives_ = 0;
+};
+
+}  // namespace sloop
