@@ -39,7 +39,7 @@ class Matrix {
 // RMS normalisation: x * weight / sqrt(mean(x^2) + epsilon). A family that scales by 1 + w adds
 // the one when it loads w.
 struct Norm {
-  const float* weight = nullptr;  // Back-end memory. Null: no normalisation.
+  const float* weight = nullptr;  // A Buffer of its own. Null: no normalisation.
   float epsilon = 0;
 };
 
@@ -58,7 +58,7 @@ struct Linear {
   Tensor input;  // [rows, weight->columns()], activations.
   Norm norm;
   const Matrix* weight = nullptr;
-  const float* bias = nullptr;  // [weight->rows()] in back-end memory, or null. Null when gated.
+  const float* bias = nullptr;  // [weight->rows()], a Buffer of its own, or null. Null if gated.
   Epilogue epilogue = Epilogue::store;
   // [rows, weight->outputs()], apart from the input. Activations, or F32 with Epilogue::store.
   Tensor output;

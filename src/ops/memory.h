@@ -54,7 +54,7 @@ class DeviceArray {
 };
 
 // Every tensor that an op takes comes from here, so kernels may rely on rows that start on 16-byte
-// boundaries and are readable up to the next one. What the padding holds is unspecified.
+// boundaries and may be read and written up to the next one. The padding holds anything.
 class DeviceTensor {
  public:
   DeviceTensor() = default;

@@ -29,8 +29,7 @@ constexpr double bits_per_weight(WeightFormat format) {
 // A group's 16-bit header holds both numbers, as the bits of two BF16 values:
 //   bits 6..15  the scale: five exponent and five mantissa bits, from 2^-24 to below 2^8;
 //   bits 0..5   the offset, 16 * scale - minimum, as its distance in BF16 steps from 16 * scale.
-// A code placed in the top of a BF16 mantissa reads as 16 + code, so one fused multiply-add,
-// scale * (16 + code) - offset, decodes two weights on a GPU.
+// Both come out with a few integer instructions, and the minimum is exact in BF16.
 namespace q4 {
 
 inline constexpr uint32_t kLeastScaleBits = (127 - 24) << 7;

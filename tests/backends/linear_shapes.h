@@ -20,7 +20,7 @@ struct LinearShape {
   bool float_output = false;
 };
 
-// The projections of one 27B layer, in their order, and its head.
+// The projections of one 27B layer, in their order, and then the rest.
 inline constexpr std::array kLargeShapes = {
     LinearShape{"27B delta input", 16480, 5120, Epilogue::store, true},
     LinearShape{"27B mixer output", 5120, 6144, Epilogue::add},
@@ -38,6 +38,7 @@ inline constexpr std::array kRaggedShapes = {
     LinearShape{"odd gate", 77, 200, Epilogue::silu_gate, true},
     LinearShape{"wide gate", 400, 576, Epilogue::silu_gate},
     LinearShape{"odd head", 1003, 333, Epilogue::store, true, false, true},
+    LinearShape{"tall", 8600, 40, Epilogue::store, true},
     LinearShape{"deep", 130, 4613, Epilogue::add, true, true},
 };
 

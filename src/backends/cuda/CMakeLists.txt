@@ -8,9 +8,17 @@ sloop_library(cuda
     backend.cc
     context.cc
     delta/delta_rule.cu
+    linear/few_rows.cu
+    linear/linear.cu
+    linear/load.cu
+    linear/lookup.cu
+    linear/one_row.cu
+    linear/tiled.cu
+    linear/tiled_hopper.cu
     probe.cu
     sample/logprobs.cu
     sample/sample.cu
+    tensor_map.cc
   LINK sloop_ops)
 target_include_directories(sloop_cuda SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 # Guarding each exponential against subnormals would add a fifth to the convolution's instructions.

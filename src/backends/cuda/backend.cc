@@ -5,6 +5,7 @@
 #include "backends/cuda/attention/attention.h"
 #include "backends/cuda/context.h"
 #include "backends/cuda/delta/delta_rule.h"
+#include "backends/cuda/linear/linear.h"
 #include "backends/cuda/probe.h"
 #include "backends/cuda/sample/logprobs.h"
 #include "backends/cuda/sample/sample.h"
@@ -74,11 +75,18 @@ class CudaBackend final : public Backend {
 
   void synchronize() override { check(cudaStreamSynchronize(context_.stream), "running kernels"); }
 
-  std::unique_ptr<Matrix> load_matrix(const MatrixSource&) override { fail("no linear yet"); }
+  std::unique_ptr<Matrix> load_matrix(const MatrixSource& source) override {
+    if (source.parts.size() > kMaxMatrixParts) {
+      fail("a matrix may merge {} parts, not {}", kMaxMatrixParts, source.parts.size());
+    }
+    return cuda::load_matrix(context_, source);
+  }
 
   [[nodiscard]] ScalarType activation_type() const override { return ScalarType::bf16; }
 
-  [[nodiscard]] size_t matrix_bytes(const MatrixSource&) const override { return 0; }
+  [[nodiscard]] size_t matrix_bytes(const MatrixSource& source) const override {
+    return cuda::matrix_bytes(source);
+  }
 
   [[nodiscard]] size_t kv_page_bytes(const AttentionGeometry& geometry,
                                      KvFormat format) const override {
@@ -90,7 +98,7 @@ class CudaBackend final : public Backend {
   }
 
   [[nodiscard]] size_t scratch_bytes(const Workload& workload) const override {
-    size_t bytes = 0;  // linear
+    size_t bytes = linear_scratch_bytes(workload);
 
     bytes = std::max(bytes, sample_scratch_bytes(workload.vocabulary, workload.limits));
 
@@ -115,9 +123,9 @@ class CudaBackend final : public Backend {
     }
   }
 
-  void embed(const Embed&) override { fail("no linear yet"); }
-  void linear(const Linear&) override { fail("no linear yet"); }
-  void select_outputs(const SelectOutputs&) override { fail("no linear yet"); }
+  void embed(const Embed& op) override { cuda::embed(context_, op); }
+  void linear(const Linear& op) override { cuda::linear(context_, op); }
+  void select_outputs(const SelectOutputs& op) override { cuda::select_outputs(context_, op); }
 
   void attention(const Attention& op) override { cuda::attention(context_, op); }
 

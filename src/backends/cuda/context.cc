@@ -47,6 +47,7 @@ std::byte* Context::take_scratch(size_t bytes) const {
 }
 
 Buffer allocate(size_t bytes, cudaStream_t stream) {
+  bytes = round_up(bytes, 32);  // Kernels read a vector of floats eight at a time.
   void* data = nullptr;
   check(cudaMalloc(&data, bytes), fmt::format("allocating {} bytes", bytes));
   Buffer buffer(static_cast<std::byte*>(data), cudaFree);

@@ -78,13 +78,13 @@ __device__ __forceinline__ void copy_bulk(uint32_t destination, const void* sour
       : "memory");
 }
 
-// Copies the box of a 2-D tensor map that starts at (row, column).
-__device__ __forceinline__ void copy_box(uint32_t destination, const void* tensor_map, int row,
-                                         int column, const Barrier& barrier) {
+// Copies the box of a tensor map that starts at `corner`, innermost dimension first.
+__device__ __forceinline__ void copy_box(uint32_t destination, const void* tensor_map, int3 corner,
+                                         const Barrier& barrier) {
   asm volatile(
-      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes "
-      "[%0], [%1, {%2, %3}], [%4];" ::"r"(destination),
-      "l"(tensor_map), "r"(column), "r"(row), "r"(barrier.address())
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes "
+      "[%0], [%1, {%2, %3, %4}], [%5];" ::"r"(destination),
+      "l"(tensor_map), "r"(corner.x), "r"(corner.y), "r"(corner.z), "r"(barrier.address())
       : "memory");
 }
 
@@ -128,6 +128,15 @@ __device__ __forceinline__ void pin_registers(float (&sums)[Count]) {
 #pragma unroll
   for (float& sum : sums) {
     asm volatile("" : "+f"(sum)::"memory");
+  }
+}
+
+// Keeps the compiler from moving the making of an operand in among the products.
+template <int Count>
+__device__ __forceinline__ void pin_registers(uint32_t (&pairs)[Count]) {
+#pragma unroll
+  for (uint32_t& pair : pairs) {
+    asm volatile("" : "+r"(pair)::"memory");
   }
 }
 

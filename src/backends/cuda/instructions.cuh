@@ -72,6 +72,16 @@ __device__ __forceinline__ void copy_async(uint32_t destination, const void* sou
                : "memory");
 }
 
+// The same, if `wanted`. An `if` would cost a branch, which splits the schedule of a hot loop.
+__device__ __forceinline__ void copy_async_if(bool wanted, uint32_t destination,
+                                              const void* source) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.cg.shared.global [%0], [%1], 16; }" ::"r"(
+          destination),
+      "l"(source), "r"(int{wanted})
+      : "memory");
+}
+
 // The same, but reads only the first `bytes` and writes zeros for the rest.
 __device__ __forceinline__ void copy_async(uint32_t destination, const void* source, int bytes) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(destination), "l"(source),

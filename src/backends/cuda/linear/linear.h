@@ -1,0 +1,20 @@
+#pragma once
+
+#include <memory>
+
+#include "backends/cuda/context.h"
+
+namespace sloop::cuda {
+
+inline constexpr size_t kMaxMatrixParts = 8;
+
+size_t matrix_bytes(const MatrixSource& source);
+std::unique_ptr<Matrix> load_matrix(const Context& context, const MatrixSource& source);
+
+size_t linear_scratch_bytes(const Workload& workload);
+void linear(const Context& context, const Linear& op);
+
+void embed(const Context& context, const Embed& op);
+void select_outputs(const Context& context, const SelectOutputs& op);
+
+}  // namespace sloop::cuda

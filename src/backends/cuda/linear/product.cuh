@@ -1,0 +1,294 @@
+#pragma once
+
+// What the matrix kernels share: their argument, the reading of inputs, and the epilogue.
+
+#include "backends/cuda/context.h"
+#include "backends/cuda/linear/layout.cuh"
+
+namespace sloop::cuda {
+
+// A Linear as kernels see it.
+struct Product {
+  explicit Product(const Linear& op)
+      : input(op.input),
+        norm(op.norm),
+        weight(CudaMatrix::packed(*op.weight)),
+        format(op.weight->format()),
+        unit(visit_format(format, [](auto tile) { return tile.kUnit; })),
+        bias(op.bias),
+        epilogue(op.epilogue),
+        output(op.output) {}
+
+  [[nodiscard]] Product slice_rows(int first, int count) const {
+    Product part = *this;
+    part.input = input.slice_rows(first, count);
+    part.output = output.slice_rows(first, count);
+    return part;
+  }
+
+  Tensor input;
+  Norm norm;
+  PackedMatrix weight;
+  WeightFormat format;
+  float unit;  // Of the decoded weights.
+  const float* bias;
+  Epilogue epilogue;
+  Tensor output;
+};
+
+// Generated rows. The first declines a row too long for shared memory; the second takes any number.
+bool try_multiply_one_row(const Context& context, const Product& product);
+void multiply_few_rows(const Context& context, Product product);
+
+// Prompt rows, with no norm: bound by the tensor cores.
+void multiply_tiled(const Context& context, const Product& product);
+void multiply_tiled_hopper(const Context& context, const Product& product);
+
+// Room for a norm that is applied ahead of the product: a copy of the input, and a float per row.
+struct NormScratch {
+  NormScratch(const Context& context, const Tensor& input) : rows(input) {
+    rows.stride = round_up(input.columns, kBlockColumns);
+    rows.data = context.take_scratch(bytes(input.rows, input.columns));
+    factors = reinterpret_cast<float*>(rows.row<Bf16>(input.rows));
+  }
+
+  static size_t bytes(int row_count, int columns) {
+    return row_count * (sizeof(Bf16) * round_up(columns, kBlockColumns) + sizeof(float));
+  }
+
+  Tensor rows;
+  float* factors;
+};
+
+// A "chunk" is eight BF16 values of an input row.
+inline constexpr int kChunkColumns = 8;
+inline constexpr int kChunksPerBlock = kBlockColumns / kChunkColumns;
+
+// The chunk at `column`, or zeros outside the tensor. Pass it through trim_chunk() before use;
+// the two are apart so that a thread can have many loads in flight.
+__device__ __forceinline__ uint4 load_chunk(const Tensor& input, int row, int column) {
+  uint4 chunk = {0, 0, 0, 0};
+  if (row < input.rows && column < input.columns) {
+    chunk = __ldcg(reinterpret_cast<const uint4*>(input.row<Bf16>(row) + column));
+  }
+  return chunk;
+}
+
+// Clears the row's padding from a chunk, since it may hold NaN.
+__device__ __forceinline__ uint4 trim_chunk(uint4 chunk, int columns_left) {
+  const auto trim = [columns_left](uint32_t pair, int first) {
+    return first >= columns_left ? 0 : (first + 1 == columns_left ? pair & 0xffff : pair);
+  };
+  if (columns_left < kChunkColumns) {
+    chunk = {trim(chunk.x, 0), trim(chunk.y, 2), trim(chunk.z, 4), trim(chunk.w, 6)};
+  }
+  return chunk;
+}
+
+__device__ __forceinline__ float add_squares(float total, uint4 chunk) {
+  const uint32_t pairs[] = {chunk.x, chunk.y, chunk.z, chunk.w};
+#pragma unroll
+  for (const uint32_t pair : pairs) {
+    const float2 values = unpack_pair(pair);
+    total = fmaf(values.y, values.y, fmaf(values.x, values.x, total));
+  }
+  return total;
+}
+
+__device__ __forceinline__ float inverse_root_mean(float squares, int columns, float epsilon) {
+  return rsqrtf(fmaf(squares, 1.0F / static_cast<float>(columns), epsilon));
+}
+
+// A norm's weights for one chunk.
+struct ChunkWeights {
+  float4 low = {};
+  float4 high = {};
+
+  __device__ void load(const Norm& norm, int column, int columns) {
+    if (column < columns) {
+      low = *reinterpret_cast<const float4*>(norm.weight + column);
+      high = *reinterpret_cast<const float4*>(norm.weight + column + 4);
+    }
+  }
+
+  __device__ uint4 apply(uint4 chunk, float factor = 1) const {
+    const auto scale = [factor](uint32_t pair, float first, float second) {
+      const float2 values = unpack_pair(pair);
+      return pack_pair(values.x * factor * first, values.y * factor * second);
+    };
+    return {scale(chunk.x, low.x, low.y), scale(chunk.y, low.z, low.w),
+            scale(chunk.z, high.x, high.y), scale(chunk.w, high.z, high.w)};
+  }
+};
+
+// Finishes one quad of sums, for any number of input rows.
+class QuadWriter {
+ public:
+  // `quad` counts from the top of the matrix.
+  __device__ QuadWriter(const Product& product, int quad)
+      : product_(product), column_((product.epilogue == Epilogue::silu_gate ? 2 : 4) * quad) {
+    if (product.bias != nullptr && column_ < product.output.columns) {
+      bias_ = *reinterpret_cast<const float4*>(product.bias + column_);
+    }
+  }
+
+  // What write() adds to. It is apart so that the load can start early.
+  __device__ uint2 load_residual(int row) const {
+    uint2 residual = {};
+    if (product_.epilogue == Epilogue::add && inside(row)) {
+      residual = __ldcg(address<uint2, Bf16>(row));
+    }
+    return residual;
+  }
+
+  __device__ void write(int row, float4 sums, uint2 residual) const {
+    if (!inside(row)) {
+      return;
+    }
+    const float unit = product_.unit;
+    const float2 low = unpack_pair(residual.x);
+    const float2 high = unpack_pair(residual.y);
+    const float4 values = {fmaf(sums.x, unit, bias_.x) + low.x, fmaf(sums.y, unit, bias_.y) + low.y,
+                           fmaf(sums.z, unit, bias_.z) + high.x,
+                           fmaf(sums.w, unit, bias_.w) + high.y};
+    if (product_.epilogue == Epilogue::silu_gate) {
+      *address<uint32_t, Bf16>(row) =
+          pack_pair(silu(values.x) * values.y, silu(values.z) * values.w);
+    } else if (product_.output.type == ScalarType::f32) {
+      *address<float4, float>(row) = values;
+    } else {
+      *address<uint2, Bf16>(row) = {pack_pair(values.x, values.y), pack_pair(values.z, values.w)};
+    }
+  }
+
+ private:
+  __device__ bool inside(int row) const {
+    return row < product_.output.rows && column_ < product_.output.columns;
+  }
+
+  template <typename Vector, typename Element>
+  __device__ Vector* address(int row) const {
+    return reinterpret_cast<Vector*>(product_.output.row<Element>(row) + column_);
+  }
+
+  const Product& product_;
+  int column_;
+  float4 bias_ = {};
+};
+
+// A warp's sums for one strip and `Rows` input rows, as the tensor cores leave them.
+template <int Rows>
+struct StripSums {
+  // Each lane has two of every eight rows.
+  static constexpr int kLaneRows = Rows / 4;
+
+  float tiles[kTilesPerBlock][2 * kLaneRows] = {};
+
+  __device__ static int row(int lane_row) {
+    return 8 * (lane_row / 2) + 2 * (lane_index() % 4) + lane_row % 2;
+  }
+
+  __device__ float4 quad(int lane_row) const {
+    const int first = 4 * (lane_row / 2) + lane_row % 2;
+    return {tiles[0][first], tiles[0][first + 2], tiles[1][first], tiles[1][first + 2]};
+  }
+
+  // Adds one block's product with `inputs`, the shared address of rows laid out by
+  // swizzled_offset(). Only `StoredRows` rows are there; the rest repeat them.
+  template <int StoredRows = Rows, typename Tile>
+  __device__ void add_block(const Tile (&weights)[kTilesPerBlock], uint32_t inputs) {
+    const int lane = lane_index();
+#pragma unroll
+    for (int step = 0; step < kStepsPerBlock; step += 2) {
+      uint32_t left[kTilesPerBlock][2][4];
+#pragma unroll
+      for (int tile = 0; tile < kTilesPerBlock; ++tile) {
+        weights[tile].decode(step, left[tile][0]);
+        weights[tile].decode(step + 1, left[tile][1]);
+      }
+#pragma unroll
+      for (int eight = 0; eight < Rows / 8; ++eight) {
+        uint32_t right[4];
+        load_matrices(right, inputs + swizzled_offset((8 * eight + lane % 8) % StoredRows,
+                                                      2 * step + lane / 8));
+#pragma unroll
+        for (int tile = 0; tile < kTilesPerBlock; ++tile) {
+          auto& sums = reinterpret_cast<float(&)[4]>(tiles[tile][4 * eight]);
+          multiply_tiles(sums, left[tile][0], right[0], right[1]);
+          multiply_tiles(sums, left[tile][1], right[2], right[3]);
+        }
+      }
+    }
+  }
+
+  __device__ void write(const Product& product, int strip, int first_row) const {
+    constexpr int kRowsInFlight = kLaneRows % 16 == 0 ? 16 : 8;
+    static_assert(kLaneRows % kRowsInFlight == 0);
+    const QuadWriter writer(product, strip * kQuadsPerStrip + lane_index() / 4);
+#pragma unroll
+    for (int first = 0; first < kLaneRows; first += kRowsInFlight) {
+      uint2 residuals[kRowsInFlight];
+#pragma unroll
+      for (int index = 0; index < kRowsInFlight; ++index) {
+        residuals[index] = writer.load_residual(first_row + row(first + index));
+      }
+#pragma unroll
+      for (int index = 0; index < kRowsInFlight; ++index) {
+        writer.write(first_row + row(first + index), quad(first + index), residuals[index]);
+      }
+    }
+  }
+};
+
+// Starts a warp's copy of one block of weights to shared memory.
+template <typename Tile>
+__device__ __forceinline__ void copy_weights_async(uint32_t destination, const std::byte* block,
+                                                   bool wanted = true) {
+  constexpr int kWarpBytes = 16 * kWarpSize;
+  const int lane_offset = 16 * lane_index();
+#pragma unroll
+  for (int offset = 0; offset < Tile::kBlockBytes; offset += kWarpBytes) {
+    const bool inside =
+        offset + kWarpBytes <= Tile::kBlockBytes || offset + lane_offset < Tile::kBlockBytes;
+    copy_async_if(wanted && inside, destination + offset + lane_offset,
+                  block + offset + lane_offset);
+  }
+}
+
+// Starts the copy, by `Threads` threads, of one block of `Rows` input rows to shared memory, laid
+// out by swizzled_offset(). Columns past the end become zero. Rows past it keep what they held,
+// which reaches only sums that are dropped.
+template <int Rows, int Threads>
+__device__ __forceinline__ void copy_inputs_async(const Tensor& input, int first_row, int block,
+                                                  uint32_t destination) {
+  constexpr int kRowsPerCopy = Threads / kChunksPerBlock;
+  const int chunk = static_cast<int>(threadIdx.x % kChunksPerBlock);
+  const int row = static_cast<int>(threadIdx.x % Threads / kChunksPerBlock);
+  const int column = block * kBlockColumns + chunk * kChunkColumns;
+  const int rows_left = input.rows - first_row - row;
+  const Bf16* source = input.row<Bf16>(first_row + row) + column;
+  if ((block + 1) * kBlockColumns <= input.columns) {
+#pragma unroll
+    for (int skip = 0; skip < Rows; skip += kRowsPerCopy, source += kRowsPerCopy * input.stride) {
+      const int offset = swizzled_offset(row + skip % 8, chunk) + swizzled_offset(skip / 8 * 8, 0);
+      copy_async_if(skip < rows_left, destination + offset, source);
+    }
+    return;
+  }
+  const int bytes = sizeof(Bf16) * min(max(input.columns - column, 0), kChunkColumns);
+#pragma unroll 1
+  for (int skip = 0; skip < min(Rows, rows_left); skip += kRowsPerCopy) {
+    copy_async(destination + swizzled_offset(row + skip, chunk),
+               bytes > 0 ? source + skip * input.stride : input.data, bytes);
+  }
+}
+
+template <typename Tile>
+__device__ __forceinline__ void load_tiles(Tile (&tiles)[kTilesPerBlock], const std::byte* block) {
+#pragma unroll
+  for (int tile = 0; tile < kTilesPerBlock; ++tile) {
+    tiles[tile].load(block + tile * Tile::kTileBytes, lane_index());
+  }
+}
+
+}  // namespace sloop::cuda
