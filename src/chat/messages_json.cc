@@ -161,6 +161,8 @@ void read_options(const Value& request, Conversation& conversation) {
   conversation.template_options = json_text(std::move(options));
 }
 
+}  // namespace
+
 Conversation read_conversation(const Value& root) {
   Conversation conversation;
   const Value messages = root.is<Dict>() ? field(root, "messages") : root;
@@ -177,8 +179,6 @@ Conversation read_conversation(const Value& root) {
   }
   return conversation;
 }
-
-}  // namespace
 
 Conversation read_messages_json(std::string_view json, std::string_view source) {
   const Value root = jinja::value_from_json(json, source);

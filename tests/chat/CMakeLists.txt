@@ -1,1 +1,1 @@
-sloop_test(chat SOURCES chat_test.cc LINK sloop_chat)
+sloop_test(chat SOURCES chat_test.cc reply_reader_test.cc LINK sloop_chat)

@@ -12,6 +12,8 @@ namespace {
 // Receives the parser's events. The library's own ordered objects take quadratic time to build.
 class ValueBuilder final : public nlohmann::json::json_sax_t {
  public:
+  explicit ValueBuilder(std::string_view source) : source_(source) {}
+
   Value finish() { return std::move(open_.front().front()); }
 
   bool null() override { return add(None()); }
@@ -51,6 +53,9 @@ class ValueBuilder final : public nlohmann::json::json_sax_t {
 
  private:
   bool add(Value value) {
+    if (++count_ > kMaxJsonValues) {
+      fail("{} has more than the limit of {} JSON values", source_, kMaxJsonValues);
+    }
     open_.back().push_back(std::move(value));
     return true;
   }
@@ -61,6 +66,8 @@ class ValueBuilder final : public nlohmann::json::json_sax_t {
     return items;
   }
 
+  std::string_view source_;
+  size_t count_ = 0;
   // The items of each unfinished container; for an object, keys and values in turn.
   std::vector<std::vector<Value>> open_{1};
 };
@@ -69,7 +76,7 @@ class ValueBuilder final : public nlohmann::json::json_sax_t {
 
 Value value_from_json(std::string_view json, std::string_view source) {
   check_json_depth(json, source);
-  ValueBuilder builder;
+  ValueBuilder builder(source);
   if (!nlohmann::json::sax_parse(json, &builder)) {
     parse_json(json, source);  // Fails, and says where.
     fail("{} is not valid JSON", source);

@@ -25,4 +25,14 @@ std::string StreamDecoder::finish() {
   return std::exchange(unfinished_, {}).empty() ? "" : to_utf8(kReplacementCharacter);
 }
 
+std::string decode(const Tokenizer& tokenizer, std::span<const int32_t> tokens) {
+  StreamDecoder decoder(tokenizer);
+  std::string text;
+  for (const int32_t token : tokens) {
+    text += decoder.push(token);
+  }
+  text += decoder.finish();
+  return text.substr(tokenizer.adds_leading_space() && text.starts_with(' ') ? 1 : 0);
+}
+
 }  // namespace sloop

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string>
 
 #include "text/tokenizer/tokenizer.h"
@@ -21,5 +22,8 @@ class StreamDecoder {
   const Tokenizer* tokenizer_;
   std::string unfinished_;
 };
+
+// The whole text of some tokens, special ones included.
+std::string decode(const Tokenizer& tokenizer, std::span<const int32_t> tokens);
 
 }  // namespace sloop

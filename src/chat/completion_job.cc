@@ -1,0 +1,172 @@
+#include "chat/completion_job.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace sloop {
+namespace {
+
+ReplyDelta echo_of(const Tokenizer& tokenizer, const RawPrompt& prompt,
+                   const std::vector<int32_t>& tokens, bool scored) {
+  const auto* text = std::get_if<std::string>(&prompt);
+  ReplyDelta echo = {.text = text != nullptr ? *text : decode(tokenizer, tokens)};
+  if (scored) {
+    const size_t unwritten = text != nullptr ? tokenizer.opening_tokens().size() : 0;
+    for (const int32_t token : tokens) {
+      const bool is_written = echo.tokens.size() >= unwritten;
+      echo.tokens.push_back({token, std::string(is_written ? tokenizer.bytes_of(token) : "")});
+    }
+  }
+  return echo;
+}
+
+}  // namespace
+
+CompletionJob::CompletionJob(const ChatFormat& format, const PromptBuilder& builder,
+                             int context_tokens, CompletionRequest request)
+    : format_(&format),
+      builder_(&builder),
+      context_tokens_(context_tokens),
+      request_(std::move(request)) {
+  if (!request_.ignore_end_of_text) {
+    std::ranges::copy(format.stop_tokens(), std::back_inserter(request_.stop_tokens));
+  }
+  auto input = std::move(request_.input);
+  if (const auto* raw = std::get_if<RawInput>(&input)) {
+    for (const RawPrompt& prompt : raw->prompts) {
+      add_raw(prompt, raw->echo);
+    }
+  } else {
+    add_chat(std::get<ChatInput>(std::move(input)));
+  }
+  unfinished_ = replies_.size();
+}
+
+void CompletionJob::add_chat(ChatInput input) {
+  const std::optional<int> budget = input.thinking_budget;
+  const size_t turns_since_question = count_turns_since_question(input.conversation);
+  Prompt prompt = builder_->build(std::move(input));
+  Request request = request_for(std::move(prompt.tokens));
+  request.turn_ends = builder_->turn_ends(request.prompt, turns_since_question);
+  ReplyRules rules = {.inside_reasoning = prompt.inside_reasoning};
+  if (budget && prompt.inside_reasoning) {
+    request.budget = budget_of(*budget);
+    rules.drop_later_tags = true;
+  }
+  add_choices(std::move(request), std::move(rules), std::nullopt);
+}
+
+void CompletionJob::add_raw(const RawPrompt& prompt, bool echo) {
+  const auto* text = std::get_if<std::string>(&prompt);
+  Request request = request_for(text != nullptr ? format_->encode_completion(*text).tokens
+                                                : std::get<std::vector<int32_t>>(prompt));
+  request.turn_ends = builder_->turn_ends(request.prompt, 0);
+  std::optional<ReplyDelta> opening;
+  if (echo) {
+    request.prompt_logprobs = request.logprobs.has_value();
+    opening = echo_of(format_->tokenizer(), prompt, request.prompt, request.prompt_logprobs);
+  }
+  // Evaluation harnesses count on a score for the token that ends a reply. The engine gives none
+  // for a stop token, so it is left to the reader to stop there.
+  if (request.logprobs) {
+    request.stop_tokens.clear();
+  }
+  add_choices(std::move(request), {.raw = true}, opening);
+}
+
+void CompletionJob::add_choices(Request request, ReplyRules rules,
+                                const std::optional<ReplyDelta>& echo) {
+  rules.stop_strings = request_.stop_strings;
+  rules.stop_tokens = request_.stop_tokens;
+  for (int choice = 0; choice < request_.choices; ++choice) {
+    request.tag = replies_.size();
+    request.sampling.seed = request_.sampling.seed + choice;
+    requests_.push_back(request);
+    replies_.push_back({.reader = {format_->tokenizer(), rules},
+                        .prompt_tokens = static_cast<int>(request.prompt.size()),
+                        .echo = echo});
+  }
+}
+
+Request CompletionJob::request_for(std::vector<int32_t> prompt) const {
+  if (std::cmp_greater(prompt.size(), context_tokens_)) {
+    throw PromptTooLong(prompt.size(), context_tokens_);
+  }
+  return {.prompt = std::move(prompt),
+          .sampling = request_.sampling,
+          .logit_bias = request_.logit_bias,
+          .stop_tokens = request_.stop_tokens,
+          .max_tokens = request_.max_tokens,
+          .logprobs = request_.logprobs};
+}
+
+TokenBudget CompletionJob::budget_of(int tokens) const {
+  const Tokenizer& tokenizer = format_->tokenizer();
+  const std::optional<int32_t> close = tokenizer.find(kCloseReasoning);
+  if (!close) {
+    fail("a thinking token budget needs a model that has {} as one token", kCloseReasoning);
+  }
+  return {tokens, *close, tokenizer.encode(fmt::format("\n{}\n\n", kCloseReasoning))};
+}
+
+ReplyDelta CompletionJob::read(Event event) {
+  Reply& reply = replies_.at(event.tag);
+  reply.cached_tokens = std::max(reply.cached_tokens, event.cached_tokens);
+
+  ReplyDelta delta;
+  if (reply.echo) {
+    for (TokenLogprobs& logprobs : event.prompt_logprobs) {
+      reply.echo->tokens.at(reply.echo_scored++).logprobs = std::move(logprobs);
+    }
+    if (!event.tokens.empty() || event.finish) {
+      delta = *std::exchange(reply.echo, std::nullopt);
+    }
+  }
+  delta.index = static_cast<int>(event.tag);
+
+  for (size_t index = 0; index < event.tokens.size(); ++index) {
+    std::optional<TokenLogprobs> logprobs;
+    if (index < event.logprobs.size()) {
+      logprobs = std::move(event.logprobs[index]);
+    }
+    reply.reader.push(event.tokens[index], std::move(logprobs), delta);
+  }
+  if (event.finish) {
+    --unfinished_;
+    read_finish(*event.finish, reply.reader, delta);
+  }
+  return delta;
+}
+
+void CompletionJob::read_finish(const Finish& finish, ReplyReader& reader, ReplyDelta& delta) {
+  if (reader.ended()) {
+    return;
+  }
+  switch (finish.reason) {
+    case FinishReason::stop_token:
+      return reader.push(finish.stop_token, std::nullopt, delta);
+    case FinishReason::max_tokens:
+    case FinishReason::context_full:
+      return reader.finish(Ending::length, delta);
+    case FinishReason::cancelled:
+      fail("the request was cancelled before its reply was complete");
+    case FinishReason::failed:
+      fail("the engine failed: {}", finish.error);
+  }
+}
+
+Usage CompletionJob::usage() const {
+  Usage usage;
+  for (size_t index = 0; index < replies_.size(); ++index) {
+    const Reply& reply = replies_[index];
+    if (index % request_.choices == 0) {
+      usage.prompt_tokens += reply.prompt_tokens;
+      usage.cached_tokens += reply.cached_tokens;
+    }
+    usage.generated_tokens += reply.reader.generated_tokens();
+    usage.reasoning_tokens += reply.reader.reasoning_tokens();
+  }
+  return usage;
+}
+
+}  // namespace sloop
