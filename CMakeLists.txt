@@ -33,7 +33,7 @@ find_package(Threads REQUIRED)
 include(cmake/cuda.cmake)
 include(cmake/targets.cmake)
 
-foreach(layer base weights hub text ops backends models engine chat cli)
+foreach(layer base weights hub text ops backends models engine chat server cli)
   add_subdirectory(src/${layer})
 endforeach()
 

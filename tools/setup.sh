@@ -12,6 +12,7 @@ declare -rA packages=(
     ninja-build           ninja
     pkg-config            pkg-config
     ccache                ccache
+    libboost-dev          <boost/beast.hpp>
     libcli11-dev          <CLI/CLI.hpp>
     libcurl4-openssl-dev  <curl/curl.h>
     libedit-dev           <histedit.h>
@@ -21,7 +22,8 @@ declare -rA packages=(
     libssl-dev            <openssl/evp.h>
     libutf8proc-dev       <utf8proc.h>
     libxxhash-dev         <xxhash.h>
-    nlohmann-json3-dev    <nlohmann/json.hpp>"
+    nlohmann-json3-dev    <nlohmann/json.hpp>
+    prometheus-cpp-dev    <prometheus/histogram.h>"
   [test]="
     libgtest-dev          <gtest/gtest.h>
     libgmock-dev          <gmock/gmock.h>"

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstddef>
 #include <functional>
 #include <memory>
 #include <string>
@@ -8,12 +7,11 @@
 #include "server/exchange.h"
 
 namespace sloop {
-class ChatService;
-}
+class ChatFormat;
+class Engine;
+}  // namespace sloop
 
 namespace sloop::server {
-
-inline constexpr size_t kMaxBodyBytes = size_t{32} << 20;
 
 struct ApiOptions {
   std::string served_name;
@@ -21,25 +19,37 @@ struct ApiOptions {
   std::string default_request_params = "{}";
 };
 
+// Fails for defaults that would make requests fail.
+void check_api_options(const ApiOptions& options, const ChatFormat& format);
+
 // Every route, with no socket and no access check. Any thread may call it, and no call blocks.
 class Api {
  public:
-  Api(ChatService& service, ApiOptions options);
+  // The format must outlive the API.
+  Api(const ChatFormat& format, std::unique_ptr<Engine> engine, const ApiOptions& options);
   Api(const Api&) = delete;
   Api& operator=(const Api&) = delete;
   // Cancels what is unanswered. No responder or callback is called afterwards.
   ~Api();
 
-  void handle(Request request, std::shared_ptr<Responder> responder);
+  void handle(Request request, const std::shared_ptr<Responder>& responder);
 
   // For a caller that wants the answer whole: `"stream": true` gets a 400. `done` is called once,
   // on any thread, and must be quick.
   void call(Request request, std::function<void(Response)> done);
 
- private:
-  struct State;
+  // From now on, new completions and /health get a 503.
+  void drain();
+  // Ends the running completions with an error.
+  void cancel_all();
 
-  std::unique_ptr<State> state_;
+ private:
+  class Routes;
+
+  std::unique_ptr<Routes> routes_;
 };
+
+// An error in the shape of the protocol that the request speaks.
+Response error_response(const Request& head, int status, const std::string& reason);
 
 }  // namespace sloop::server

@@ -2,6 +2,7 @@
 
 // One request and its answer, apart from whatever carries them.
 
+#include <cstddef>
 #include <functional>
 #include <map>
 #include <string>
@@ -10,6 +11,8 @@
 #include <vector>
 
 namespace sloop::server {
+
+inline constexpr size_t kMaxBodyBytes = size_t{32} << 20;
 
 struct Request {
   std::string method = "POST";
@@ -24,11 +27,13 @@ struct Request {
   }
 };
 
+using Headers = std::vector<std::pair<std::string, std::string>>;
+
 struct Response {
   int status = 200;
   std::string content_type = "application/json";
   std::string body;
-  std::vector<std::pair<std::string, std::string>> headers;
+  Headers headers;
 };
 
 // The way back to a client. It gets either send(), or begin(), any number of write() and end().
@@ -39,6 +44,8 @@ class Responder {
 
   virtual void send(Response response) = 0;
 
+  // If not, only send() may be called.
+  [[nodiscard]] virtual bool can_stream() const = 0;
   // The head's body is the stream's first piece. `heartbeat` is written whenever the stream has
   // been silent for some seconds, so that the client keeps waiting.
   virtual void begin(Response head, std::string heartbeat) = 0;

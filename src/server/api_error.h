@@ -1,0 +1,26 @@
+#pragma once
+
+#include <exception>
+#include <string>
+#include <utility>
+
+#include "base/error.h"
+
+namespace sloop::server {
+
+// Why a request gets no result. Each protocol gives it a shape of its own.
+class ApiError : public Error {
+ public:
+  ApiError(int http_status, const std::string& message, std::string faulty_field = "")
+      : Error(message), status(http_status), field(std::move(faulty_field)) {}
+
+  [[nodiscard]] bool is_worth_retrying() const { return status == 429 || status == 503; }
+
+  int status;
+  std::string field;  // Of the request's body, if one is at fault.
+};
+
+// The status that suits whatever was thrown while a request was read and submitted.
+ApiError as_api_error(const std::exception& error);
+
+}  // namespace sloop::server

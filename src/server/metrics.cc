@@ -1,0 +1,88 @@
+#include "server/metrics.h"
+
+#include <prometheus/metric_family.h>
+#include <prometheus/text_serializer.h>
+
+namespace sloop::server {
+namespace {
+
+using prometheus::MetricFamily;
+using prometheus::MetricType;
+
+// Powers of two, which the library prints exactly: from about 1 ms to 17 minutes.
+std::vector<double> time_buckets() {
+  std::vector<double> bounds = {0x1p-10};
+  while (bounds.back() < 0x1p10) {
+    bounds.push_back(2 * bounds.back());
+  }
+  return bounds;
+}
+
+template <typename Number>
+MetricFamily gauge(const std::string& name, Number value, const std::string& help) {
+  return {"sloop_" + name, help, MetricType::Gauge, {{.gauge = {static_cast<double>(value)}}}};
+}
+
+template <typename Number>
+MetricFamily counter(const std::string& name, Number value, const std::string& help) {
+  return {"sloop_" + name + "_total",
+          help,
+          MetricType::Counter,
+          {{.counter = {static_cast<double>(value)}}}};
+}
+
+MetricFamily histogram(const std::string& name, const prometheus::Histogram& values,
+                       const std::string& help) {
+  return {"sloop_" + name, help, MetricType::Histogram, {values.Collect()}};
+}
+
+}  // namespace
+
+Metrics::Metrics()
+    : first_token_seconds_(time_buckets()),
+      token_seconds_(time_buckets()),
+      request_seconds_(time_buckets()) {}
+
+void Metrics::observe(const Finish& finish) {
+  request_seconds_.Observe(finish.total_seconds);
+  if (finish.first_token_seconds > 0) {
+    first_token_seconds_.Observe(finish.first_token_seconds);
+  }
+  if (finish.generated_tokens > 1) {
+    token_seconds_.Observe((finish.total_seconds - finish.first_token_seconds) /
+                           (finish.generated_tokens - 1));
+  }
+}
+
+std::string Metrics::report(const Engine& engine) const {
+  const EngineStatistics now = engine.statistics();
+  const MemoryPlan& plan = engine.plan();
+  return prometheus::TextSerializer().Serialize({
+      gauge("queued_requests", now.queued_requests, "Requests that wait for their turn."),
+      gauge("active_requests", now.active_requests, "Requests that are running."),
+      gauge("preempted_requests", now.preempted_requests, "Requests set aside to free memory."),
+      counter("finished_requests", now.finished_requests, "Requests that ended, for any reason."),
+      counter("rejected_requests", overloads_.load(), "Requests turned away with 429 or 503."),
+      counter("preemptions", now.preemptions, "Times that a request was set aside."),
+
+      counter("prompt_tokens", now.prompt_tokens, "Prompt tokens, cached ones included."),
+      counter("cached_tokens", now.cached_tokens, "Prompt tokens found in the prefix cache."),
+      counter("restored_tokens", now.restored_tokens, "Cached tokens from the host or the disk."),
+      counter("generated_tokens", now.generated_tokens, "Generated tokens."),
+      counter("prefill_seconds", now.prompt_seconds, "Time spent on prompt tokens."),
+      counter("decode_seconds", now.decode_seconds, "Time spent on generated tokens."),
+
+      histogram("first_token_seconds", first_token_seconds_, "From queueing to the first token."),
+      histogram("token_seconds", token_seconds_, "A request's mean time between two tokens."),
+      histogram("request_seconds", request_seconds_, "From queueing to the end."),
+
+      gauge("planned_bytes", plan.total_bytes(), "All device memory of the plan."),
+      gauge("weight_bytes", plan.weight_bytes, "Device memory for weights."),
+      gauge("kv_bytes", plan.kv_bytes, "Device memory for attention keys and values."),
+      gauge("kv_used_bytes", now.kv_bytes_in_use, "KV memory of requests and the prefix cache."),
+      gauge("prefix_cache_bytes", now.prefix_cache_bytes, "Device memory of cached prefixes."),
+      gauge("swapped_bytes", now.swapped_bytes, "Host memory of preempted requests."),
+  });
+}
+
+}  // namespace sloop::server

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <prometheus/histogram.h>
+
+#include <atomic>
+#include <cstdint>
+#include <string>
+
+#include "engine/engine.h"
+
+namespace sloop::server {
+
+// Every call is safe from any thread.
+class Metrics {
+ public:
+  Metrics();
+
+  void observe(const Finish& finish);
+  void count_overload() { ++overloads_; }
+
+  // In Prometheus's text format.
+  [[nodiscard]] std::string report(const Engine& engine) const;
+
+ private:
+  prometheus::Histogram first_token_seconds_;
+  prometheus::Histogram token_seconds_;
+  prometheus::Histogram request_seconds_;
+  std::atomic<uint64_t> overloads_ = 0;
+};
+
+}  // namespace sloop::server
