@@ -90,9 +90,9 @@ Role read_role(const Value& message) {
 ContentPart read_part(const Value& part) {
   using Kind = ContentPart::Kind;
   static const std::map<std::string_view, Kind> kinds = {
-      {"text", Kind::text},       {"image", Kind::image},      {"image_url", Kind::image},
-      {"video", Kind::video},     {"video_url", Kind::video},  {"audio", Kind::audio},
-      {"audio_url", Kind::audio}, {"input_audio", Kind::audio}};
+      {"text", Kind::text},       {"refusal", Kind::text},    {"image", Kind::image},
+      {"image_url", Kind::image}, {"video", Kind::video},     {"video_url", Kind::video},
+      {"audio", Kind::audio},     {"audio_url", Kind::audio}, {"input_audio", Kind::audio}};
   const std::string type = required_text(part, "type");
   if (!kinds.contains(type)) {
     fail("the type {:.50} is not supported", json_text(String(type)));

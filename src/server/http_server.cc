@@ -33,6 +33,9 @@ using Clock = std::chrono::steady_clock;
 constexpr size_t kMaxHeadBytes = size_t{32} << 10;
 constexpr size_t kMaxUnreadBytes = size_t{16} << 20;  // Of a stream that its client is behind on.
 constexpr size_t kMaxConnections = 4096;
+// Of all the bodies that are still arriving. Small ones are never turned away for it.
+constexpr size_t kMaxArrivingBytes = size_t{1} << 30;
+constexpr size_t kSmallBodyBytes = size_t{256} << 10;
 // A body has the client timeout, and a second more for each so many bytes that have come.
 constexpr size_t kSlowestBytesPerSecond = size_t{16} << 10;
 constexpr std::chrono::seconds kHeartbeatInterval{3};
@@ -104,6 +107,9 @@ class HttpServer::Connection : public std::enable_shared_from_this<Connection> {
   void refuse(int status, const std::string& reason);
   void tick(Clock::time_point now);
   [[nodiscard]] bool is_answering() const { return state_ == State::answering; }
+  [[nodiscard]] size_t arriving_bytes() const {
+    return state_ == State::reading ? exchange_.bytes_parsed : 0;
+  }
 
   // As in Responder.
   void send(const Response& response);
@@ -217,6 +223,7 @@ void HttpServer::Connection::close() {
 
 void HttpServer::Connection::refuse(int status, const std::string& reason) {
   exchange_.keep_alive = false;
+  std::string().swap(parser_->get().body());
   change_state(State::answering);
   send(listener_.handlers.refuse(exchange_.head, status, reason));
 }
@@ -495,7 +502,12 @@ void HttpServer::Listener::tick() {
     accept();
   }
   const Clock::time_point now = Clock::now();
+  size_t arriving = 0;
   for (const auto& connection : std::vector(connections.begin(), connections.end())) {
+    arriving += connection->arriving_bytes();
+    if (arriving > kMaxArrivingBytes && connection->arriving_bytes() > kSmallBodyBytes) {
+      connection->refuse(503, "too many large requests are arriving at once");
+    }
     connection->tick(now);
   }
   ticker_.expires_after(kTick);
