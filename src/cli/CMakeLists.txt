@@ -18,9 +18,11 @@ add_executable(sloop
   pull.cc
   reply.cc
   run.cc
+  serve.cc
+  service.cc
   tokenize.cc)
 target_link_libraries(sloop PRIVATE
-  sloop_backends sloop_chat sloop_engine sloop_hub
+  sloop_backends sloop_chat sloop_engine sloop_hub sloop_server
   CLI11::CLI11 nlohmann_json::nlohmann_json PkgConfig::LIBEDIT)
 set_target_properties(sloop PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 set_source_files_properties(main.cc PROPERTIES COMPILE_DEFINITIONS SLOOP_VERSION="${PROJECT_VERSION}")

@@ -5,9 +5,11 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "chat/conversation.h"
 #include "cli/opened_model.h"
+#include "cli/service.h"
 
 namespace sloop::cli {
 
@@ -34,6 +36,15 @@ struct RunOptions {
   SamplingFlags sampling;
 };
 
+struct ServeOptions {
+  std::string host = "127.0.0.1";
+  int port = 8088;
+  int drain_seconds = 30;
+  int client_timeout_seconds = 60;
+  std::vector<std::string> allowed_origins;
+  std::vector<std::string> allowed_hosts;
+};
+
 struct LogitsOptions {
   std::string ids;
   int decode_last = 0;
@@ -47,6 +58,8 @@ struct BenchOptions {
 
 // Returns the exit status, since a reply that Ctrl-C ends is neither a success nor an error.
 int run(const OpenOptions& open_options, const RunOptions& options);
+void serve(const OpenOptions& open_options, const ServiceOptions& service_options,
+           const ServeOptions& options);
 void pull(const std::string& name);
 void logits(const OpenOptions& open_options, const LogitsOptions& options);
 void tokenize(const std::string& model, bool random_weights);

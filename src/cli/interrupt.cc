@@ -1,5 +1,6 @@
 #include "cli/interrupt.h"
 
+#include <semaphore.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -13,12 +14,20 @@ namespace {
 
 std::atomic<bool> deferring = false;
 std::atomic<bool> interrupted = false;
+std::atomic<bool> awaiting_stop = false;
+std::atomic<int> stop_signal = 0;
+sem_t stop_signalled;  // A signal handler may not use the standard library's.
 std::atomic<const char*> file_to_remove = nullptr;
 // On a terminal, the message must not join a progress bar or a reply.
 std::string_view farewell;
 
 void on_signal(int signal) {
   if (signal == SIGINT && deferring && !interrupted.exchange(true)) {
+    return;
+  }
+  if (awaiting_stop.exchange(false)) {
+    stop_signal = signal;
+    sem_post(&stop_signalled);
     return;
   }
   if (const char* path = file_to_remove) {
@@ -52,6 +61,22 @@ DeferredInterrupt::~DeferredInterrupt() {
 
 bool DeferredInterrupt::requested() const {
   return interrupted;
+}
+
+AwaitedStop::AwaitedStop() {
+  sem_init(&stop_signalled, 0, 0);
+  awaiting_stop = true;
+}
+
+AwaitedStop::~AwaitedStop() {
+  awaiting_stop = false;
+}
+
+int AwaitedStop::wait() const {
+  while (stop_signal == 0) {
+    sem_wait(&stop_signalled);
+  }
+  return stop_signal;
 }
 
 FileRemover::FileRemover(std::string path) : path_(std::move(path)) {

@@ -23,6 +23,18 @@ class DeferredInterrupt {
   [[nodiscard]] bool requested() const;
 };
 
+// While this lives, the first Ctrl-C or SIGTERM only ends wait(). A second still ends the program.
+class AwaitedStop {
+ public:
+  AwaitedStop();
+  AwaitedStop(const AwaitedStop&) = delete;
+  AwaitedStop& operator=(const AwaitedStop&) = delete;
+  ~AwaitedStop();
+
+  // Returns the signal.
+  [[nodiscard]] int wait() const;
+};
+
 // Removes a file when this goes, or when a signal ends the program. One at a time.
 class FileRemover {
  public:

@@ -28,6 +28,8 @@ constexpr int kMostTokens = 1 << 24;
 struct Arguments {
   OpenOptions open;
   RunOptions run;
+  ServiceOptions service;
+  ServeOptions serve;
   LogitsOptions logits;
   BenchOptions bench;
   bool json = false;
@@ -75,6 +77,11 @@ CLI::Option* add_text(CLI::App& command, const std::string& flag, const std::str
                       Target& target, const std::string& help) {
   const auto store = [&target](const std::string& text) { target = text; };
   return command.add_option_function<std::string>(flag, store, help)->type_name(type);
+}
+
+void add_list(CLI::App& command, const std::string& flag, const std::string& type,
+              std::vector<std::string>& target, const std::string& help) {
+  command.add_option(flag, target, help)->type_name(type)->allow_extra_args(false);
 }
 
 template <typename Value>
@@ -185,6 +192,49 @@ void add_run(CLI::App& app, Arguments& arguments) {
   command.callback([&] { arguments.exit_status = run(arguments.open, arguments.run); });
 }
 
+void add_service_flags(CLI::App& command, Arguments& arguments) {
+  ServiceOptions& options = arguments.service;
+  ServingOptions& serving = options.serving;
+  command.option_defaults()->group("Requests");
+  add_text(command, "--served-name", "NAME", options.served_name,
+           "The model's name in responses (MODEL)");
+  add_text(command, "--default-request-params", "JSON", options.default_request_params,
+           "Fields for the requests that lack them");
+  add_number<int>(command, "--max-active-requests", serving.active_requests,
+                  {1, kMaxActiveRequests}, "Requests that run at once (what suits the device)");
+  add_number<int>(command, "--prefill-budget-ms", serving.prefill_budget_ms, {1, 600'000},
+                  "How long prompts may hold up running replies (200)");
+
+  command.option_defaults()->group("Prefix cache");
+  add_number<size_t>(command, "--prefix-cache-mib", options.prefix_cache_mib, {0, 1 << 24},
+                     "Its device memory; 0 turns it off (all that is idle)");
+  command.add_flag("--reproducible", serving.reproducible,
+                   "Never let a reply depend on earlier requests");
+  add_model_flags(command, arguments.open);
+}
+
+void add_serve(CLI::App& app, Arguments& arguments) {
+  constexpr int kDaySeconds = 24 * 60 * 60;
+  CLI::App& command = *app.add_subcommand("serve", "Answer the OpenAI API over HTTP");
+  ServeOptions& options = arguments.serve;
+  add_text(command, "--host", "H", options.host, "The IPv4 or IPv6 address (127.0.0.1)");
+  add_number<int>(command, "--port", options.port, {0, 65535}, "0 takes any that is free (8088)");
+  add_number<int>(command, "--max-queued-requests", arguments.service.serving.queued_requests,
+                  {1, 1 << 16}, "Requests that may wait; the next gets a 429 (1024)");
+  add_number<int>(command, "--drain-seconds", options.drain_seconds, {0, kDaySeconds},
+                  "How long requests may run on after SIGTERM (30)");
+  add_number<int>(command, "--client-timeout-seconds", options.client_timeout_seconds,
+                  {1, kDaySeconds}, "How long a client may stall (60)");
+  add_list(command, "--allow-origin", "URL", options.allowed_origins,
+           "A web origin that may call the server, or *; repeatable");
+  add_list(command, "--allow-host", "NAME", options.allowed_hosts,
+           "A name for a server on loopback, or *; repeatable");
+  add_service_flags(command, arguments);
+  command.footer("With SLOOP_API_KEY set, every route but /health needs that key.\n" +
+                 command.get_footer());
+  command.callback([&] { serve(arguments.open, arguments.service, arguments.serve); });
+}
+
 void add_pull(CLI::App& app, Arguments& arguments) {
   CLI::App& command = *app.add_subcommand(
       "pull", "Download a model into the Hugging Face cache and print its folder");
@@ -257,6 +307,7 @@ int parse_and_run(int count, char** words) {
   app.require_subcommand(0, 1);
   Arguments arguments;
   add_run(app, arguments);
+  add_serve(app, arguments);
   add_pull(app, arguments);
   add_logits(app, arguments);
   add_tokenize(app, arguments);

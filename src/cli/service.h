@@ -7,12 +7,14 @@
 #include <string>
 
 #include "cli/opened_model.h"
+#include "engine/serving.h"
 #include "server/api.h"
 
 namespace sloop::cli {
 
-// The engine's own flags are in OpenOptions.
 struct ServiceOptions {
+  ServingOptions serving;
+  std::optional<size_t> prefix_cache_mib;  // Stands for the bytes in `serving`.
   std::optional<std::string> served_name;  // Empty: the model's name as it was given.
   std::string default_request_params = "{}";
 };
@@ -21,18 +23,15 @@ class Service {
  public:
   // Loads the model and prints the memory plan.
   Service(const OpenOptions& open_options, const ServiceOptions& options);
-  Service(const Service&) = delete;
-  Service& operator=(const Service&) = delete;
-  ~Service();
 
-  [[nodiscard]] server::Api& api() const;
-  // How many requests run at once. A few times as many may wait before one gets a 429.
-  [[nodiscard]] int active_limit() const;
+  [[nodiscard]] server::Api& api() const { return *api_; }
+  // How many requests run at once.
+  [[nodiscard]] int active_limit() const { return active_limit_; }
 
  private:
-  struct Parts;
-
-  std::unique_ptr<Parts> parts_;
+  OpenedModel opened_;
+  int active_limit_ = 0;
+  std::unique_ptr<server::Api> api_;
 };
 
 }  // namespace sloop::cli

@@ -1,0 +1,64 @@
+#include <csignal>
+#include <cstdlib>
+
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/interrupt.h"
+#include "server/access.h"
+#include "server/http_server.h"
+
+namespace sloop::cli {
+namespace {
+
+// For the replies that were cut short to say so.
+constexpr std::chrono::seconds kFarewellTime{3};
+
+server::HttpHandlers handlers_for(server::Api& api, server::AccessRules rules) {
+  const auto admit = [rules = std::move(rules)](const server::Request& head) {
+    server::Admission admission = {.headers = server::cors_headers(rules, head)};
+    if (const auto error = server::check_access(rules, head)) {
+      admission.answer = server::error_response(head, error->status, error->what());
+    } else if (head.method == "OPTIONS") {
+      admission.answer = {.content_type = "text/plain"};
+    }
+    return admission;
+  };
+  return {.admit = admit,
+          .handle = std::bind_front(&server::Api::handle, &api),
+          .refuse = server::error_response};
+}
+
+}  // namespace
+
+void serve(const OpenOptions& open_options, const ServiceOptions& service_options,
+           const ServeOptions& options) {
+  // First, so that a port in use is reported before the model loads.
+  server::HttpServer http({.host = options.host,
+                           .port = static_cast<uint16_t>(options.port),
+                           .client_timeout = std::chrono::seconds(options.client_timeout_seconds)});
+  const char* key = std::getenv("SLOOP_API_KEY");
+  const server::AccessRules rules = {.api_key = key != nullptr ? key : "",
+                                     .origins = options.allowed_origins,
+                                     .hosts = options.allowed_hosts,
+                                     .checks_host = http.is_loopback()};
+  const Service service(open_options, service_options);
+  server::Api& api = service.api();
+
+  http.serve(handlers_for(api, rules), [&] {
+    const AwaitedStop stop;
+    if (rules.api_key.empty() && !http.is_loopback()) {
+      write_notice("anyone who can reach this address can use the model; set SLOOP_API_KEY");
+    }
+    write_result(fmt::format("listening on {}\n", http.url()));
+
+    const std::chrono::seconds grace(stop.wait() == SIGTERM ? options.drain_seconds : 0);
+    api.drain();
+    write_notice(fmt::format("stopping; running requests have {} s to finish", grace.count()));
+    if (!http.wait_until_idle(grace)) {
+      api.cancel_all();
+      http.wait_until_idle(kFarewellTime);
+    }
+  });
+}
+
+}  // namespace sloop::cli

@@ -1,0 +1,25 @@
+#include "cli/service.h"
+
+#include "cli/loading.h"
+#include "engine/engine.h"
+
+namespace sloop::cli {
+
+Service::Service(const OpenOptions& open_options, const ServiceOptions& options)
+    : opened_(open_model(open_options, TextUse::chat)) {
+  const server::ApiOptions api_options = {
+      .served_name = options.served_name.value_or(open_options.model),
+      .default_request_params = options.default_request_params};
+  server::check_api_options(api_options, opened_.chat_format());
+
+  ServingOptions serving = options.serving;
+  if (options.prefix_cache_mib) {
+    serving.prefix_cache_bytes = *options.prefix_cache_mib << 20;
+  }
+  const MemoryPlan plan = plan_serving(opened_.model(), opened_.options().engine, serving);
+  active_limit_ = plan.options.sequences;
+  api_ = std::make_unique<server::Api>(opened_.chat_format(),
+                                       load_engine(opened_, plan, serving, nullptr), api_options);
+}
+
+}  // namespace sloop::cli
