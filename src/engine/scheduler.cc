@@ -11,6 +11,9 @@ namespace {
 constexpr int kFirstPromptRows = 128;
 // Each saved state ends a chunk, so of a long history only the first turn and these are saved.
 constexpr size_t kLastTurnsSaved = 4;
+// Beside this many requests, the extra step costs more than so short a prefix is likely to save.
+constexpr size_t kCrowd = 16;
+constexpr int kShortPrefixTokens = 512;
 // After this many, a request stops trusting the store.
 constexpr int kMaxLostMatches = 2;
 
@@ -161,8 +164,11 @@ void Scheduler::plan_save_points(Job& job, const PrefixMatch& match) const {
   if (ends.size() > 1 + kLastTurnsSaved) {
     ends.erase(ends.begin() + 1, ends.end() - kLastTurnsSaved);
   }
-  ends.push_back(match.known_tokens);
   ends.push_back(job.last_reusable());
+  if (running_.size() >= kCrowd) {
+    std::erase_if(ends, [](int end) { return end < kShortPrefixTokens; });
+  }
+  ends.push_back(match.known_tokens);
   for (const int end : ends) {
     job.save_points.insert(std::min(end / kPageTokens * kPageTokens, job.last_reusable()));
   }

@@ -181,6 +181,20 @@ TEST(Scheduler, ShortPromptsShareAStep) {
   EXPECT_EQ(simulation.executor.steps, 5);
 }
 
+TEST(Scheduler, AShortPromptIsNotCutInACrowd) {
+  EngineOptions options = kRoomy;
+  options.sequences = options.outputs = 32;
+  Simulation simulation(options, true);
+  for (int token = 0; token < 20; ++token) {
+    simulation.submit({.prompt = {token}});
+  }
+  simulation.step();
+  simulation.step();
+  const RequestId id = simulation.submit({.prompt = random_tokens(100, 1), .turn_ends = {90}});
+  simulation.step();
+  EXPECT_EQ(simulation.outcomes[id].tokens.size(), 1U);
+}
+
 TEST(Scheduler, ALongPromptHoldsUpNeitherRepliesNorShortPrompts) {
   Simulation simulation(kRoomy, true, {.prefill_budget_ms = 300});
   const RequestId stream = simulation.submit({.prompt = {1, 2, 3}, .max_tokens = 2000});
