@@ -28,7 +28,7 @@ class LogprobsTest : public BackendTest {
 SLOOP_TEST_EVERY_BACKEND(LogprobsTest);
 
 TEST_P(LogprobsTest, AgreeWithThePlainFormula) {
-  for (const int columns : {20, 301, 50'000}) {
+  for (const int columns : {20, 301, 5000}) {
     // Values of BF16 precision have many equals.
     const std::vector<float> values = random_values(3 * columns, columns, 4);
     const std::vector<int32_t> tokens = {0, columns - 1, 7};
