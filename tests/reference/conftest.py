@@ -26,9 +26,9 @@ def kernel_sets(sloop):
 
 @pytest.fixture
 def sloop_logits(sloop, tmp_path):
-    def compute(folder, ids, device="cpu", kernels=None, weights="bf16", decode_last=0):
+    def compute(folder, ids, device="cpu", kernels=None, weights="bf16", decode_last=0, kv="bf16"):
         path = tmp_path / "logits.npy"
-        options = ["--device", device, "--weights", weights, "--kv", "bf16", "--out", path]
+        options = ["--device", device, "--weights", weights, "--kv", kv, "--out", path]
         if kernels:
             options += ["--kernels", kernels]
         if decode_last:

@@ -21,6 +21,25 @@ Question: Why does the boat not tip over when the wind pushes on its sails?
 Answer: A heavy keel hangs below the hull. The further the boat leans, the harder the keel pulls it
 upright, and the less wind the sails catch."""
 
+# Its end draws on its beginning, so that distant keys and values matter.
+LONG_TEXT = f"""{TEXT}
+
+The log of the Marten, kept by her mate, Ilse Okafor.
+Monday: Left Port Avery at 06:40 with 212 litres of water and a crew of four. Wind south-west,
+force 3. The cook found that the stove leaks, so we ate cold beans and the last of the oranges.
+Tuesday: Fog until noon. We heard the bell on Gannet Rock before we saw it, and tacked twice to
+keep clear. A seam of the front sail opened, and Tomas sewed it while I steered.
+Wednesday: The wind rose to force 6 and went round to the north. Nobody slept. By evening we had
+made only 31 miles, and the pump was needed for ten minutes in every hour.
+Thursday: Anchored in Selkie Bay at 15:20, in seven metres, on sand. We have 148 litres left.
+
+Question: Who kept the log, and where did the voyage begin and end?
+Answer: Ilse Okafor kept it. The Marten sailed from Port Avery, past Gannet Rock, to Selkie Bay.
+Question: How much water did the crew use?
+Answer: They began with 212 litres and ended with 148, so they used 64 litres, or 16 each.
+Question: What kept the boat upright on Wednesday, and which function gives the distance sailed?
+Answer: The heavy keel below the hull did. The function is distance_sailed(miles_upwind, 45)."""
+
 DECODED = 24
 
 
@@ -61,6 +80,20 @@ def test_quantised_weights_stay_close(weights, limit, reference, sloop_logits, r
     divergence = kl_divergence(reference.exact, logits)
     report(f"KL from FP32: {divergence:.5f}")
     assert divergence < limit
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_int8_kv_stays_close_to_bf16_kv(device, real_model, kernel_sets, sloop_logits, report):
+    from tokenizers import Tokenizer
+
+    kernel_sets(device)
+    ids = Tokenizer.from_file(str(real_model / "tokenizer.json")).encode(LONG_TEXT).ids
+    exact, rounded = (
+        sloop_logits(real_model, ids, device, decode_last=DECODED, kv=kv) for kv in ("bf16", "int8")
+    )
+    divergence = kl_divergence(exact, rounded)
+    report(f"KL from BF16 KV over {len(ids)} tokens: {divergence:.5f}")
+    assert 0 < divergence < 0.005
 
 
 # Both back ends hold the same codes, and differ in how they round activations. The limit is their
