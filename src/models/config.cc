@@ -34,7 +34,15 @@ Config::Config(std::string_view text, const std::string& origin)
 
 const Json* Config::find(const char* key) const {
   const auto value = object_->find(key);
-  return value == object_->end() || value->is_null() ? nullptr : &*value;
+  return value == object_->end() ? nullptr : &*value;
+}
+
+bool Config::has(const char* key) const {
+  return mentions(key) && !find(key)->is_null();
+}
+
+bool Config::empty() const {
+  return object_->empty();
 }
 
 void Config::refuse(const char* key, std::string_view reason) const {
@@ -53,12 +61,11 @@ std::string Config::canonical_text() const {
 }
 
 Config Config::section(const char* key) const {
-  const Json* value = find(key);
-  if (value != nullptr && !value->is_object()) {
+  if (has(key) && !find(key)->is_object()) {
     refuse(key, "must be an object");
   }
   Config inner = *this;
-  inner.object_ = std::make_shared<Json>(value == nullptr ? Json::object() : *value);
+  inner.object_ = std::make_shared<Json>(has(key) ? *find(key) : Json::object());
   inner.origin_ = origin_ + key + ".";
   return inner;
 }
@@ -108,10 +115,10 @@ std::string Config::text(const char* key, std::optional<std::string> fallback) c
 }
 
 std::vector<int> Config::integers(const char* key, int count, Range range) const {
-  const Json* value = find(key);
-  if (value == nullptr) {
+  if (!has(key)) {
     return {};
   }
+  const Json* value = find(key);
   if (!is_list_of(*value, count, [&](const Json& item) { return is_within(item, range); })) {
     refuse(key,
            fmt::format("must list {} whole numbers from {} to {}", count, range.least, range.most));
@@ -120,10 +127,10 @@ std::vector<int> Config::integers(const char* key, int count, Range range) const
 }
 
 std::vector<std::string> Config::texts(const char* key, int count) const {
-  const Json* value = find(key);
-  if (value == nullptr) {
+  if (!has(key)) {
     return {};
   }
+  const Json* value = find(key);
   if (!is_list_of(*value, count, [](const Json& item) { return item.is_string(); })) {
     refuse(key, fmt::format("must list {} strings", count));
   }

@@ -9,8 +9,9 @@
 
 namespace sloop {
 
-// A model's config.json, or one section of it. A null counts as an absent key. A read fails, naming
-// the file and the key, if the value is of the wrong kind, or is absent and has no fallback.
+// A model's config.json, or one section of it. A read fails, naming the file and the key, if the
+// value is of the wrong kind, or is absent and has no fallback. A null section or list is an empty
+// one. A null never takes a fallback: where transformers gives it a meaning, ask has() first.
 class Config {
  public:
   // `origin` names the text in errors.
@@ -19,7 +20,11 @@ class Config {
   // As JSON in one spelling, whatever the file's spaces and order of keys.
   [[nodiscard]] std::string canonical_text() const;
 
-  [[nodiscard]] bool has(const char* key) const { return find(key) != nullptr; }
+  // Whether the key has a value other than null.
+  [[nodiscard]] bool has(const char* key) const;
+  // Whether the key is there, even as null.
+  [[nodiscard]] bool mentions(const char* key) const { return find(key) != nullptr; }
+  [[nodiscard]] bool empty() const;
   // Empty if it is absent.
   [[nodiscard]] Config section(const char* key) const;
 

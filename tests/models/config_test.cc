@@ -39,6 +39,12 @@ TEST_F(ConfigTest, NamesTheKeyOfAValueThatItRefuses) {
       {"llama", "head_dim", "512"},
       {"llama", "rms_norm_eps", "-1"},
       {"llama", "rope_theta", "1"},
+      {"llama", "rope_theta", "null"},
+      {"llama", "rope_parameters", R"({"rope_theta": null})"},
+      {"llama", "rms_norm_eps", "null"},
+      {"llama", "tie_word_embeddings", "null"},
+      {"llama", "hidden_act", "null"},
+      {"qwen3_5", "partial_rotary_factor", "null"},
       {"llama", "tie_word_embeddings", "\"yes\""},
       {"llama", "hidden_act", "\"gelu\""},
       {"llama", "mlp_bias", "true"},
@@ -61,6 +67,18 @@ TEST_F(ConfigTest, NamesTheKeyOfAValueThatItRefuses) {
   for (const auto& [family, key, value] : cases) {
     const std::string config = tiny_config(family, fmt::format("\"{}\": {}", key, value));
     EXPECT_THAT(error_of([&] { open(config); }), mentions("config.json", key)) << value;
+  }
+}
+
+TEST_F(ConfigTest, ANullThatTransformersAllowsMeansWhatItDoesThere) {
+  const char* nulls = R"("num_key_value_heads": null, "head_dim": null, "rope_scaling": null,
+      "rope_parameters": null, "partial_rotary_factor": null, "layer_types": null,
+      "use_sliding_window": true, "max_window_layers": 0, "sliding_window": null)";
+  for (const char* family : {"llama", "qwen2"}) {
+    const ModelInfo info = open(tiny_config(family, nulls));
+    const auto geometry = std::get<AttentionGeometry>(info.caches.front());
+    EXPECT_EQ(std::tuple(geometry.kv_heads, geometry.head_size, geometry.window),
+              std::tuple(4, 18, 0));
   }
 }
 
@@ -100,13 +118,34 @@ Config parse(const std::string& changes) {
 TEST(Rope, OldAndNewSpellingsGiveThePlainFormula) {
   for (const char* spelling :
        {R"("rope_theta": 500, "rope_scaling": {"type": "linear", "factor": 4})",
-        R"("rope_parameters": {"rope_type": "linear", "factor": 4, "rope_theta": 500})"}) {
+        R"("rope_parameters": {"rope_type": "linear", "factor": 4, "rope_theta": 500})",
+        R"("rope_parameters": {"rope_type": "linear", "factor": 4, "rope_theta": 500},
+           "rope_scaling": {}, "rope_theta": null)"}) {
     const RopeTable table = read_rope_table(parse(spelling), 32, RopeStyle::whole_head);
     ASSERT_EQ(table.frequencies.size(), 16U);
     for (int pair = 0; pair < 16; ++pair) {
       EXPECT_FLOAT_EQ(table.frequencies[pair], 1 / std::pow(500.0F, pair / 16.0F) / 4);
     }
   }
+}
+
+TEST(Rope, RefusesAScalingThatWouldHideTheBase) {
+  const Config config = parse(R"("rope_parameters": {"rope_theta": 500},
+                                 "rope_scaling": {"type": "linear", "factor": 4})");
+  EXPECT_THAT(error_of([&] { read_rope_table(config, 32, RopeStyle::whole_head); }),
+              mentions("rope_scaling.rope_theta", "rope_parameters"));
+}
+
+TEST(Rope, YarnTakesItsDefaultsForNulls) {
+  const auto table = [](std::string_view more) {
+    const std::string scaling = fmt::format(
+        R"("rope_scaling": {{"type": "yarn", "original_max_position_embeddings": 128, {}}})", more);
+    const RopeTable read = read_rope_table(parse(scaling), 32, RopeStyle::whole_head);
+    return std::pair(read.frequencies, read.amplitude);
+  };
+  EXPECT_EQ(
+      table(R"("factor": null, "beta_fast": null, "beta_slow": null, "attention_factor": null)"),
+      table(R"("factor": 4, "beta_fast": 32, "beta_slow": 1)"));
 }
 
 TEST(Rope, InterleavesAxesUntilEachHasItsShare) {

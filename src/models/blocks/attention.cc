@@ -9,15 +9,17 @@ namespace sloop {
 AttentionConfig read_attention_config(const Config& config, ModelBuilder& builder,
                                       RopeStyle rope_style, std::optional<int> usual_head_size) {
   const int query_heads = config.integer("num_attention_heads", kHeadCountRange);
-  const int kv_heads = config.integer("num_key_value_heads", kHeadCountRange, query_heads);
+  const int kv_heads = config.has("num_key_value_heads")
+                           ? config.integer("num_key_value_heads", kHeadCountRange)
+                           : query_heads;
   if (query_heads % kv_heads != 0) {
     config.refuse("num_key_value_heads",
                   fmt::format("must divide num_attention_heads, which is {}", query_heads));
   }
 
   const int hidden = config.integer("hidden_size", kHiddenRange);
-  const int head_size =
-      config.integer("head_dim", {2, kMaxHeadSize}, usual_head_size.value_or(hidden / query_heads));
+  const int head_size = config.has("head_dim") ? config.integer("head_dim", {2, kMaxHeadSize})
+                                               : usual_head_size.value_or(hidden / query_heads);
   if (head_size < 2 || head_size > kMaxHeadSize || head_size % 2 != 0) {
     config.refuse(config.has("head_dim") ? "head_dim" : "hidden_size",
                   fmt::format("that gives heads of size {}, which must be even and from 2 to {}",
@@ -28,8 +30,9 @@ AttentionConfig read_attention_config(const Config& config, ModelBuilder& builde
 }
 
 std::vector<int> read_layer_windows(const Config& config, int layers) {
-  const bool enabled = config.flag("use_sliding_window", false);
-  const int window = enabled ? config.integer("sliding_window", kContextRange) : 0;
+  const bool is_null = config.mentions("sliding_window") && !config.has("sliding_window");
+  const bool enabled = config.flag("use_sliding_window", false) && !is_null;
+  const int window = enabled ? config.integer("sliding_window", kContextRange, 4096) : 0;
   const std::vector<std::string> types = config.texts("layer_types", layers);
 
   std::vector<int> windows(layers);

@@ -15,13 +15,24 @@ constexpr double kTurn = 2 * std::numbers::pi;
 class RopeSettings {
  public:
   explicit RopeSettings(const Config& config)
-      : outer_(config),
-        inner_(config.section(config.has("rope_scaling") ? "rope_scaling" : "rope_parameters")) {}
+      : outer_(config), inner_(config.section("rope_scaling")) {
+    const Config newer = config.section("rope_parameters");
+    if (inner_.empty()) {
+      inner_ = newer;
+    } else if (newer.has("rope_theta") && !holding("rope_theta").has("rope_theta")) {
+      // Model cards say to add rope_scaling, and transformers then falls back to a base of 10,000.
+      inner_.refuse("rope_theta", "is needed, since rope_scaling replaces all of rope_parameters");
+    }
+  }
 
   [[nodiscard]] const Config& inner() const { return inner_; }
   // The section that holds a key which may be in either.
   [[nodiscard]] const Config& holding(const char* key) const {
-    return inner_.has(key) ? inner_ : outer_;
+    return inner_.mentions(key) ? inner_ : outer_;
+  }
+  // For the scaling's numbers that may be null.
+  [[nodiscard]] double optional(const char* key, double fallback) const {
+    return inner_.has(key) ? inner_.positive(key) : fallback;
   }
   [[nodiscard]] const char* type_key() const {
     return inner_.has("rope_type") ? "rope_type" : "type";
@@ -37,7 +48,7 @@ class RopeSettings {
     return (outer_.has(kKey) ? outer_ : inner_).integer(kKey, kContextRange, stated_context());
   }
   [[nodiscard]] double yarn_factor() const {
-    return inner_.positive("factor", stated_context() / trained_context());
+    return optional("factor", stated_context() / trained_context());
   }
 
  private:
@@ -77,8 +88,8 @@ void scale_as_yarn(const RopeSettings& settings, int dimensions, std::vector<dou
     return dimensions * std::log(settings.trained_context() / (turns * kTurn)) /
            (2 * std::log(settings.theta()));
   };
-  double first = pair_that_makes(settings.inner().positive("beta_fast", 32));
-  double last = pair_that_makes(settings.inner().positive("beta_slow", 1));
+  double first = pair_that_makes(settings.optional("beta_fast", 32));
+  double last = pair_that_makes(settings.optional("beta_slow", 1));
   if (settings.inner().flag("truncate", true)) {
     first = std::floor(first);
     last = std::ceil(last);
@@ -100,13 +111,16 @@ double yarn_amplitude(const RopeSettings& settings) {
   const double fallback =
       weighted ? growth(inner.positive("mscale")) / growth(inner.positive("mscale_all_dim"))
                : growth(1);
-  return inner.positive("attention_factor", fallback);
+  return settings.optional("attention_factor", fallback);
 }
 
 int turning_dimensions(const RopeSettings& settings, int head_size, RopeStyle style) {
   constexpr const char* kKey = "partial_rotary_factor";
   const Config& section = settings.holding(kKey);
-  const double share = section.positive(kKey, style == RopeStyle::whole_head ? 1 : 0.25);
+  if (style == RopeStyle::whole_head && !section.has(kKey)) {
+    return head_size;
+  }
+  const double share = section.positive(kKey, 0.25);
   if (style == RopeStyle::whole_head && share != 1) {
     section.refuse(kKey, "this architecture rotates whole heads");
   }
