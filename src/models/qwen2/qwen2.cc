@@ -1,8 +1,6 @@
 #include "models/qwen2/qwen2.h"
 
-#include "models/blocks/attention.h"
-#include "models/blocks/decoder.h"
-#include "models/blocks/mlp.h"
+#include "models/blocks/transformer.h"
 
 namespace sloop {
 
@@ -12,15 +10,7 @@ std::unique_ptr<Network> build_qwen2(const Config& config, ModelBuilder& builder
   const std::vector<int> windows = read_layer_windows(config, shape.layers);
   AttentionConfig attention = read_attention_config(config, builder, RopeStyle::whole_head);
   attention.input_bias = true;
-
-  auto decoder = std::make_unique<Decoder>(builder, shape);
-  for (int index = 0; index < shape.layers; ++index) {
-    const Layer layer = decoder->layer(builder, index);
-    attention.geometry.window = windows[index];
-    decoder->add<AttentionBlock>(layer, attention);
-    decoder->add<MlpBlock>(layer, mlp);
-  }
-  return decoder;
+  return build_transformer(builder, shape, attention, mlp, windows);
 }
 
 }  // namespace sloop

@@ -1,8 +1,6 @@
 #include "models/qwen3/qwen3.h"
 
-#include "models/blocks/attention.h"
-#include "models/blocks/decoder.h"
-#include "models/blocks/mlp.h"
+#include "models/blocks/transformer.h"
 
 namespace sloop {
 
@@ -14,15 +12,7 @@ std::unique_ptr<Network> build_qwen3(const Config& config, ModelBuilder& builder
       read_attention_config(config, builder, RopeStyle::whole_head, /*usual_head_size=*/128);
   attention.head_norms = true;
   attention.input_bias = attention.output_bias = config.flag("attention_bias", false);
-
-  auto decoder = std::make_unique<Decoder>(builder, shape);
-  for (int index = 0; index < shape.layers; ++index) {
-    const Layer layer = decoder->layer(builder, index);
-    attention.geometry.window = windows[index];
-    decoder->add<AttentionBlock>(layer, attention);
-    decoder->add<MlpBlock>(layer, mlp);
-  }
-  return decoder;
+  return build_transformer(builder, shape, attention, mlp, windows);
 }
 
 }  // namespace sloop
