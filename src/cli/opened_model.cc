@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "hub/resolve.h"
+#include "models/registry.h"
 #include "models/shapes.h"
 
 namespace sloop {
@@ -13,16 +14,20 @@ namespace {
 // Longer chunks are no faster on a CPU, and a prompt can be cancelled only between two.
 constexpr int kCpuPromptRows = 256;
 
-// Fails for an unknown architecture or a model too large for the device, from the config alone.
+// Fails for an unknown architecture, quantised weights or a model too large for the device, from
+// the config alone.
 void check_config(Backend& backend, const OpenOptions& options, const std::string& folder) {
   const Model outline(backend,
                       {.source = folder, .random_weights = true, .format = options.format});
+  refuse_quantised({outline.config_text(), folder + "/config.json"});
   plan_memory(outline, {.context_tokens = std::min(kPageTokens, outline.info().context_tokens),
                         .prompt_rows = kPageTokens});
 }
 
+// Sets `chat_format` if it had to be read on the way.
 std::string find_source(Backend& backend, const OpenOptions& options, TextUse text_use,
-                        const hub::Settings& settings, const hub::Observer& observer) {
+                        const hub::Settings& settings, const hub::Observer& observer,
+                        std::optional<ChatFormat>& chat_format) {
   const std::string& name = options.model;
   std::error_code unreadable;
   if (std::filesystem::exists(name, unreadable)) {
@@ -37,8 +42,10 @@ std::string find_source(Backend& backend, const OpenOptions& options, TextUse te
   }
   // The weights may take an hour to come, so first see that they will be of use.
   check_config(backend, options, hub::resolve(name, {}, settings, observer));
-  return hub::resolve(name, {.text = text_use == TextUse::chat, .weights = true}, settings,
-                      observer);
+  if (text_use == TextUse::chat) {
+    chat_format = ChatFormat::load(hub::resolve(name, {.text = true}, settings, observer));
+  }
+  return hub::resolve(name, {.weights = true}, settings, observer);
 }
 
 }  // namespace
@@ -46,7 +53,8 @@ std::string find_source(Backend& backend, const OpenOptions& options, TextUse te
 OpenedModel::OpenedModel(const OpenOptions& options, TextUse text_use,
                          const hub::Settings& hub_settings, const hub::Observer& observer)
     : options_(options), backend_(make_backend(options.backend)) {
-  const std::string source = find_source(*backend_, options, text_use, hub_settings, observer);
+  const std::string source =
+      find_source(*backend_, options, text_use, hub_settings, observer, chat_format_);
   model_ = std::make_unique<Model>(*backend_, ModelOptions{.source = source,
                                                            .random_weights = options.random_weights,
                                                            .format = options.format});
@@ -56,7 +64,9 @@ OpenedModel::OpenedModel(const OpenOptions& options, TextUse text_use,
         backend_->info().kind == "cpu" ? kCpuPromptRows : EngineOptions().prompt_rows;
   }
   if (text_use == TextUse::chat) {
-    chat_format_ = options.random_weights ? ChatFormat::plain_bytes() : ChatFormat::load(source);
+    if (!chat_format_) {
+      chat_format_ = options.random_weights ? ChatFormat::plain_bytes() : ChatFormat::load(source);
+    }
     engine.usable_vocabulary =
         std::min(chat_format_->tokenizer().size(), model_->info().vocabulary);
   }

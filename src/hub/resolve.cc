@@ -32,8 +32,9 @@ struct WantedFile {
 std::vector<WantedFile> small_files(Parts parts) {
   std::vector<WantedFile> files = {{kConfig}, {"generation_config.json", false}};
   if (parts.text) {
-    for (const char* path : {kTokenizer, "tokenizer_config.json", "special_tokens_map.json",
-                             "chat_template.jinja", "chat_template.json"}) {
+    for (const char* path :
+         {kTokenizer, "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja",
+          "chat_template.json", "additional_chat_templates/tool_use.jinja"}) {
       files.push_back({path, false});
     }
   }

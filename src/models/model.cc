@@ -42,11 +42,7 @@ std::unique_ptr<WeightSource> open_weights(const ModelOptions& options, const Co
   if (options.random_weights) {
     return std::make_unique<RandomWeights>();
   }
-  if (config.has("quantization_config")) {
-    fail("{} is a quantised checkpoint ({}), which Sloop cannot read yet; use the BF16 release",
-         options.source,
-         printable(config.section("quantization_config").text("quant_method", "unnamed method")));
-  }
+  refuse_quantised(config);
   return std::make_unique<Checkpoint>(options.source);
 }
 

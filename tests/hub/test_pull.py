@@ -16,11 +16,14 @@ import pytest
 from huggingface_hub import hf_hub_download, scan_cache_dir, snapshot_download
 from mock_hub import NAME, Fault, MockHub, etag_of
 
+from tools.recipes import SMALL
+
 WEIGHTS = random.Random(1).randbytes(300_000)
 NEEDED = {
     "config.json": b'{"model_type": "llama"}',
     "tokenizer.json": b"{}",
     "chat_template.jinja": b"",
+    "additional_chat_templates/tool_use.jinja": b"tools",
     "model.safetensors": WEIGHTS,
 }
 UNNEEDED = {"README.md": b"words", "pytorch_model.bin": b"pickle", "onnx/model.onnx": b"graph"}
@@ -316,10 +319,18 @@ def test_a_snapshot_from_huggingface_hub_needs_no_network(hub, cache, sloop, tin
     assert not hub.seen
 
 
-def test_weights_of_an_unknown_architecture_are_not_downloaded(hub, refusal):
-    config = {"model_type": "whale", "architectures": ["WhaleForCausalLM"]}
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"model_type": "whale"}, "whale"),
+        ({"quantization_config": {"quant_method": "awq"}}, "awq"),
+        ({}, "tokenizer.json"),
+    ],
+)
+def test_weights_that_would_be_of_no_use_are_not_downloaded(hub, refusal, changes, words):
+    config = SMALL["llama"].config | changes
     hub.publish(NEEDED | {"config.json": json.dumps(config).encode()})
-    assert "whale" in refusal("run", NAME, "--prompt", "Hi").lower()
+    assert words in refusal("run", NAME, "--prompt", "Hi")
     assert not hub.downloads()
 
 
