@@ -307,6 +307,17 @@ def test_a_tag_that_is_a_token_counts_only_as_that_token(driver, checkpoint, loa
     assert driver("parse_reply", ids=spelled + closing, inside_reasoning=True) == expected
 
 
+def test_a_reply_keeps_the_special_tokens_that_spell_a_call(driver, checkpoint, load, tmp_path):
+    checkpoint.add_tokens(["<function", "</function>"], special_tokens=True)
+    checkpoint.save_pretrained(tmp_path)
+    written = '<function name="f"></function>'
+    load(CHATML + written)
+    reply = checkpoint.encode(f"<s>{written}<|im_start|>")
+    assert driver("parse_reply", ids=reply)["answer"] == written
+    opening = checkpoint.convert_tokens_to_ids("<function")
+    assert encode(driver, [say("user", written)])["ids"].count(opening) == 1
+
+
 def test_a_reply_loses_the_space_that_sentencepiece_adds(driver, tmp_path):
     tokenizer = trained("llama2")
     tokenizer.save(str(tmp_path / "tokenizer.json"))

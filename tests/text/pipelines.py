@@ -16,6 +16,7 @@ QWEN3_5 = (
     + SPACES
 )
 LLAMA3 = QWEN2.replace(r"|\p{N}|", r"|\p{N}{1,3}|")
+MINICPM5 = QWEN2.replace(r"|\p{N}|", r"|\p{N}+|")
 UPPER = r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]"
 LOWER = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 BY_CASE = (
@@ -58,7 +59,7 @@ BYTE_LEVEL = {
     "qwen2": _byte_level(_split(QWEN2), BYTES, normalizer=normalizers.NFC()),
     "qwen3_5": _byte_level(_split(QWEN3_5), BYTES, normalizer=normalizers.NFC()),
     "llama3": _byte_level(_split(LLAMA3), BYTES, ignore_merges=True),
-    "two_splits": _byte_level(_split(r"\p{N}{1,3}"), _split(LLAMA3), BYTES),
+    "minicpm5": _byte_level(_split(r"\p{N}{1,3}"), _split(MINICPM5), BYTES),
     "by_case": _byte_level(_split(BY_CASE, "removed", invert=True), BYTES),
     "digits": _byte_level(pre.Digits(True), pre.ByteLevel(add_prefix_space=False)),
     "prefix_space": _byte_level(pre.Digits(False), pre.ByteLevel(add_prefix_space=True)),

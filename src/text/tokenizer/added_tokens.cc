@@ -50,9 +50,7 @@ void AddedTokenFinder::add(const AddedToken& token, std::string_view spelling) {
   }
   trie_[node].entry = entries_.size();
   first_bytes_.set(static_cast<uint8_t>(spelling[0]));
-  const bool is_control =
-      token.special || (token.content.starts_with("<|") && token.content.ends_with("|>"));
-  entries_.push_back({token, is_control, spelling.size()});
+  entries_.push_back({token, token.special || token.has_bars(), spelling.size()});
 }
 
 void AddedTokenFinder::reserve_tokens_in(std::string_view markup) {

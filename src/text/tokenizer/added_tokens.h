@@ -22,6 +22,10 @@ struct AddedToken {
   bool single_word = false;  // It does not match next to a letter or digit.
   bool lstrip = false;       // It takes the white space before it,
   bool rstrip = false;       // or after it.
+
+  [[nodiscard]] bool has_bars() const {
+    return content.starts_with("<|") && content.ends_with("|>");
+  }
 };
 
 // Finds added tokens in text: the leftmost, and of those the longest.

@@ -65,6 +65,12 @@ void BpeTokenizer::encode_normalized(const MarkedText& text, bool is_first,
 void BpeTokenizer::reserve_tokens_in(std::string_view markup) {
   in_raw_text_.reserve_tokens_in(markup);
   in_normalized_text_.reserve_tokens_in(markup);
+  // MiniCPM5 writes its tool calls with special tokens, which a reply must keep.
+  for (const AddedToken& token : pipeline_.added_tokens) {
+    if (!token.has_bars() && markup.find(token.content) != std::string_view::npos) {
+      special_.erase(token.id);
+    }
+  }
 }
 
 std::string_view BpeTokenizer::bytes_of(int32_t token) const {

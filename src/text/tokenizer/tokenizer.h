@@ -35,7 +35,7 @@ class Tokenizer {
   // What a token adds to the output, which may be part of a character; empty for an unknown id.
   virtual std::string_view bytes_of(int32_t token) const = 0;
 
-  virtual bool is_special(int32_t token) const = 0;
+  virtual bool is_special(int32_t token) const = 0;  // Of reserved tokens, only <|...|> stay so.
 
   // The token that the tokenizer's files spell this way, such as "<|im_end|>".
   virtual std::optional<int32_t> find(std::string_view name) const = 0;
