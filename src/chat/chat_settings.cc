@@ -32,6 +32,7 @@ class SettingsFile {
   }
 
   const std::string& name() const { return name_; }
+  bool empty() const { return root_.empty(); }
   const json& operator[](const std::string& key) const { return field(root_, key); }
 
   [[noreturn]] void refuse(std::string_view key, std::string_view wanted) const {
@@ -72,6 +73,15 @@ SamplingSettings read_sampling(const SettingsFile& file) {
     settings.temperature = 0;
   }
   return settings;
+}
+
+// Some Qwen3.5 releases have no generation_config.json, and greedy reasoning tends to repeat itself
+// until the context is full. These are the settings that Qwen3.6 publishes.
+SamplingSettings usual_sampling(const SettingsFile& model) {
+  if (model["model_type"] == "qwen3_5" || model["model_type"] == "qwen3_5_text") {
+    return {.temperature = 1, .top_k = 20, .top_p = 0.95F};
+  }
+  return {.temperature = 0};
 }
 
 void add_stop_tokens(const SettingsFile& file, const json& ids, std::vector<int32_t>& tokens) {
@@ -140,7 +150,8 @@ ChatSettings read_chat_settings(const std::filesystem::path& folder) {
   const SettingsFile model(folder / "config.json");
   const SettingsFile tokenizer(folder / "tokenizer_config.json");
 
-  ChatSettings settings = {.sampling = read_sampling(generation)};
+  ChatSettings settings = {.sampling = generation.empty() ? usual_sampling(model)
+                                                          : read_sampling(generation)};
   add_stop_tokens(generation, generation["eos_token_id"], settings.stop_tokens);
   add_stop_tokens(model, model["eos_token_id"], settings.stop_tokens);
   add_stop_tokens(model, field(model["text_config"], "eos_token_id"), settings.stop_tokens);

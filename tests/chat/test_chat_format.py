@@ -278,6 +278,14 @@ def test_sampling_defaults(load, tmp_path):
         assert load()["sampling"] == given | {"temperature": temperature}
 
 
+def test_qwen3_5_samples_unless_a_generation_config_says_otherwise(load, tmp_path):
+    write_json(tmp_path / "config.json", {"model_type": "qwen3_5"})
+    usual = load()["sampling"]
+    assert (usual["temperature"], usual["top_k"], usual["top_p"]) == pytest.approx((1, 20, 0.95))
+    write_json(tmp_path / "generation_config.json", {"do_sample": False})
+    assert load()["sampling"]["temperature"] == 0
+
+
 @pytest.mark.parametrize(
     ("file", "key", "value"),
     [
