@@ -29,6 +29,9 @@ std::string read_text_file(const std::filesystem::path& path, size_t max_bytes) 
   if (text.starts_with(kByteOrderMark)) {
     text.erase(0, kByteOrderMark.size());
   }
+  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
+    fail("{} is in UTF-16; save it as UTF-8", path.string());
+  }
   refuse_lfs_pointer(text, path);
   return text;
 }

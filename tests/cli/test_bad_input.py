@@ -116,6 +116,13 @@ def test_a_bad_messages_file(refusal, model, tmp_path, text, words):
     assert "talk.json" in line and words in line
 
 
+@pytest.mark.parametrize("flag", ["--prompt-file", "--messages"])
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_a_file_in_utf16(refusal, model, tmp_path, flag, encoding):
+    (tmp_path / "talk.txt").write_text("\ufeff[]", encoding=encoding)
+    assert "talk.txt is in UTF-16" in refusal("run", model, flag, "talk.txt")
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
