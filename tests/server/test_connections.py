@@ -198,7 +198,7 @@ def test_sigterm_lets_requests_finish_for_a_time(serve, hybrid_model):
 def test_settings_that_cannot_fit_are_refused_with_the_numbers(sloop, hybrid_model, tmp_path):
     config = json.loads((hybrid_model / "config.json").read_text())
     config.get("text_config", config).update(
-        max_position_embeddings=1 << 24, num_attention_heads=512, num_key_value_heads=512
+        max_position_embeddings=1 << 24, num_attention_heads=256, num_key_value_heads=256
     )
     (tmp_path / "config.json").write_text(json.dumps(config))
     flags = ["--random-weights", "--port", 0, "--device", "cpu", "--max-context", 1 << 24]

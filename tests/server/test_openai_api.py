@@ -168,7 +168,10 @@ def test_echoed_logprobs_agree_with_transformers(hybrid, hybrid_model):
     scores = hybrid.complete(tokens, echo=True, logprobs=1, max_tokens=0).choices[0].logprobs
     model = transformers.AutoModelForCausalLM.from_pretrained(hybrid_model, dtype=torch.float32)
     with torch.no_grad():
-        expected = model(torch.tensor([tokens])).logits[0].log_softmax(-1)
+        logits = model(torch.tensor([tokens])).logits[0]
+    # The head has rows that are no token, and they get no share.
+    [last_token] = hybrid.tokenize(content="Question:")
+    expected = logits[:, : last_token + 1].log_softmax(-1)
     assert scores.token_logprobs[0] is None
     # Neighbouring tokens differ by about 1, and quantised weights by far less.
     wanted = [expected[index, token].item() for index, token in enumerate(tokens[1:])]

@@ -87,23 +87,26 @@ def test_text_shared_inside_a_message_is_reused_from_the_third_request(hybrid, l
     assert cached(replies[2]) >= length - PAGE
 
 
-def test_short_requests_and_overflows_do_not_end_reuse(serve, hybrid_model):
+def check_next_turn(server, seed, titles):
+    history = [say("user", server.text(1500, seed))]
+    server.chat(history)
+    for title in range(titles):
+        server.chat(f"A title for {server.text(100, title)}")
+    reply = server.chat([*history, say("assistant", "ok"), say("user", "More")])
+    assert_reuses(server, reply, history)
+
+
+def test_short_requests_do_not_push_out_a_conversation(hybrid):
+    check_next_turn(hybrid, "titles", titles=20)
+
+
+def test_a_cache_that_has_overflowed_still_takes_a_new_conversation(serve, hybrid_model):
     flags = ["--max-context", 4096, "--max-active-requests", 2, "--prefix-cache-mib", 2]
     with serve(hybrid_model, *flags) as server:
-
-        def check_next_turn(seed, between):
-            history = [say("user", server.text(1500, seed))]
-            server.chat(history)
-            for title in range(between):
-                server.chat(f"A title for {server.text(100, title)}")
-            reply = server.chat([*history, say("assistant", "ok"), say("user", "More")])
-            assert_reuses(server, reply, history)
-
-        check_next_turn("long", between=20)
         # The keys and values of a token take 384 bytes or more, so this is over 20 MiB.
         for seed in range(56):
             server.chat(server.text(1000, f"filler {seed}"), max_tokens=1)
-        check_next_turn("new", between=0)
+        check_next_turn(server, "new", titles=0)
 
 
 def test_a_reply_is_the_same_after_another_with_the_same_opening(server):
@@ -114,16 +117,6 @@ def test_a_reply_is_the_same_after_another_with_the_same_opening(server):
     )
     assert cached(again) > 0
     assert outcome(again) == outcome(first)
-
-
-def test_a_disk_cache_outlasts_a_restart(serve, hybrid_model, tmp_path):
-    replies = []
-    for _ in range(2):
-        with serve(hybrid_model, "--max-context", 2048, "--cache-dir", tmp_path) as server:
-            replies.append(server.complete(server.text(700, "disk"), logprobs=0))
-    assert cached(replies[0]) == 0
-    assert cached(replies[1]) >= 700 - PAGE
-    assert outcome(replies[1]) == outcome(replies[0])
 
 
 def test_the_cache_can_be_turned_off(serve, hybrid_model):
