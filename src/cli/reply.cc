@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "chat/output_parser.h"
 #include "cli/console.h"
@@ -12,6 +14,14 @@ namespace {
 
 // How often Ctrl-C is looked for while nothing comes.
 constexpr std::chrono::milliseconds kPatience{20};
+
+// The length of the prompt up to its last stop token. The next prompt may part from it soon after,
+// since a template drops the reasoning tags of earlier replies.
+int last_turn_end(const ChatFormat& format, const std::vector<int32_t>& prompt) {
+  const std::vector<int32_t>& stops = format.stop_tokens();
+  const auto last = std::find_first_of(prompt.rbegin(), prompt.rend(), stops.begin(), stops.end());
+  return static_cast<int>(prompt.rend() - last);
+}
 
 void print(const OutputDelta& delta, Reply& reply) {
   write_aside(delta.reasoning);
@@ -74,6 +84,7 @@ Reply stream_reply(Engine& engine, const ChatFormat& format, const Prompt& promp
 
   const Request request{
       .prompt = prompt.tokens,
+      .turn_ends = {last_turn_end(format, prompt.tokens)},
       .sampling = settings.sampling,
       .stop_tokens = format.stop_tokens(),
       .max_tokens = settings.max_tokens > 0 ? std::optional(settings.max_tokens) : std::nullopt};
