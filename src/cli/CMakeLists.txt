@@ -1,10 +1,18 @@
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
+find_package(simdjson REQUIRED)
 pkg_check_modules(LIBEDIT REQUIRED IMPORTED_TARGET libedit)
 
 add_executable(sloop
+  batch.cc
+  batch_format.cc
+  batch_index.cc
+  batch_job.cc
+  batch_lines.cc
+  batch_progress.cc
   bench.cc
   bench_report.cc
+  cache_flags.cc
   console.cc
   devices.cc
   download_display.cc
@@ -22,8 +30,8 @@ add_executable(sloop
   service.cc
   tokenize.cc)
 target_link_libraries(sloop PRIVATE
-  sloop_backends sloop_chat sloop_engine sloop_hub sloop_server
-  CLI11::CLI11 nlohmann_json::nlohmann_json PkgConfig::LIBEDIT)
+  sloop_backends sloop_chat sloop_engine sloop_hub sloop_server sloop_store
+  CLI11::CLI11 nlohmann_json::nlohmann_json PkgConfig::LIBEDIT simdjson::simdjson)
 set_target_properties(sloop PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 set_source_files_properties(main.cc PROPERTIES COMPILE_DEFINITIONS SLOOP_VERSION="${PROJECT_VERSION}")
 # These run once, and their libraries take far longer to compile when optimised.

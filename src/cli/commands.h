@@ -45,6 +45,11 @@ struct ServeOptions {
   std::vector<std::string> allowed_hosts;
 };
 
+struct BatchOptions {
+  std::string input_file;
+  std::string output_file;
+};
+
 struct LogitsOptions {
   std::string ids;
   int decode_last = 0;
@@ -60,6 +65,9 @@ struct BenchOptions {
 int run(const OpenOptions& open_options, const RunOptions& options);
 void serve(const OpenOptions& open_options, const ServiceOptions& service_options,
            const ServeOptions& options);
+// Returns the exit status too.
+int batch(const OpenOptions& open_options, ServiceOptions service_options,
+          const BatchOptions& options);
 void pull(const std::string& name);
 void logits(const OpenOptions& open_options, const LogitsOptions& options);
 void tokenize(const std::string& model, bool random_weights);

@@ -30,6 +30,7 @@ struct Arguments {
   RunOptions run;
   ServiceOptions service;
   ServeOptions serve;
+  BatchOptions batch;
   LogitsOptions logits;
   BenchOptions bench;
   bool json = false;
@@ -208,6 +209,13 @@ void add_service_flags(CLI::App& command, Arguments& arguments) {
   command.option_defaults()->group("Prefix cache");
   add_number<size_t>(command, "--prefix-cache-mib", options.prefix_cache_mib, {0, 1 << 24},
                      "Its device memory; 0 turns it off (all that is idle)");
+  add_number<size_t>(command, "--cache-host-mib", options.cache.host_mib, {0, 1 << 24},
+                     "Its host memory (GPU: what suits the machine; CPU: 0)");
+  CLI::Option* folder = add_text(command, "--cache-dir", "DIR", options.cache.folder,
+                                 "Also keep it on disk, where it survives a restart");
+  add_number<size_t>(command, "--cache-disk-mib", options.cache.disk_mib, {1, 1 << 30},
+                     "The most that it keeps there (32768)")
+      ->needs(folder);
   command.add_flag("--reproducible", serving.reproducible,
                    "Never let a reply depend on earlier requests");
   add_model_flags(command, arguments.open);
@@ -233,6 +241,19 @@ void add_serve(CLI::App& app, Arguments& arguments) {
   command.footer("With SLOOP_API_KEY set, every route but /health needs that key.\n" +
                  command.get_footer());
   command.callback([&] { serve(arguments.open, arguments.service, arguments.serve); });
+}
+
+void add_batch(CLI::App& app, Arguments& arguments) {
+  CLI::App& command =
+      *app.add_subcommand("batch", "Answer a file of requests; run it again to resume");
+  BatchOptions& options = arguments.batch;
+  add_text(command, "--input", "IN.jsonl", options.input_file, "OpenAI Batch requests, one a line")
+      ->required();
+  add_text(command, "--output", "OUT.jsonl", options.output_file, "Gets each answer as it finishes")
+      ->required();
+  add_service_flags(command, arguments);
+  command.callback(
+      [&] { arguments.exit_status = batch(arguments.open, arguments.service, arguments.batch); });
 }
 
 void add_pull(CLI::App& app, Arguments& arguments) {
@@ -308,6 +329,7 @@ int parse_and_run(int count, char** words) {
   Arguments arguments;
   add_run(app, arguments);
   add_serve(app, arguments);
+  add_batch(app, arguments);
   add_pull(app, arguments);
   add_logits(app, arguments);
   add_tokenize(app, arguments);

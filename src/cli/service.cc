@@ -18,8 +18,9 @@ Service::Service(const OpenOptions& open_options, const ServiceOptions& options)
   }
   const MemoryPlan plan = plan_serving(opened_.model(), opened_.options().engine, serving);
   active_limit_ = plan.options.sequences;
-  api_ = std::make_unique<server::Api>(opened_.chat_format(),
-                                       load_engine(opened_, plan, serving, nullptr), api_options);
+  auto store = open_cache_store(options.cache, opened_, serving);
+  api_ = std::make_unique<server::Api>(
+      opened_.chat_format(), load_engine(opened_, plan, serving, std::move(store)), api_options);
 }
 
 }  // namespace sloop::cli

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include "cli/cache_flags.h"
 #include "cli/opened_model.h"
 #include "engine/serving.h"
 #include "server/api.h"
@@ -15,6 +16,7 @@ namespace sloop::cli {
 struct ServiceOptions {
   ServingOptions serving;
   std::optional<size_t> prefix_cache_mib;  // Stands for the bytes in `serving`.
+  CacheFlags cache;
   std::optional<std::string> served_name;  // Empty: the model's name as it was given.
   std::string default_request_params = "{}";
 };

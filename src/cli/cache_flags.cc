@@ -1,0 +1,70 @@
+#include "cli/cache_flags.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "cli/console.h"
+#include "engine/store/fingerprint.h"
+#include "engine/store/host_tier.h"
+
+namespace sloop::cli {
+namespace {
+
+constexpr size_t kMebibyte = size_t{1} << 20;
+
+size_t default_host_bytes(const Backend& backend) {
+  constexpr size_t kMostBytes = size_t{16} << 30;
+  // There the device's own cache is in host memory already.
+  if (backend.info().kind == "cpu") {
+    return 0;
+  }
+  const size_t free_bytes = make_backend({.device = "cpu", .threads = 1})->info().free_bytes;
+  return std::min(free_bytes / 4, kMostBytes);
+}
+
+void warn_of_stop(const std::string& cause) {
+  write_notice("sloop: the disk cache takes no more entries: " + cause);
+}
+
+}  // namespace
+
+std::shared_ptr<CacheStore> open_cache_store(const CacheFlags& flags, const OpenedModel& opened,
+                                             const ServingOptions& serving) {
+  if (flags.folder == "") {
+    fail("--cache-dir needs the name of a folder");
+  }
+  if (serving.prefix_cache_bytes == 0) {
+    if (flags.folder || flags.host_mib > 0) {
+      fail("--prefix-cache-mib 0 turns off the cache that {} is for",
+           flags.folder ? "--cache-dir" : "--cache-host-mib");
+    }
+    return nullptr;
+  }
+  const size_t host_bytes =
+      flags.host_mib ? *flags.host_mib * kMebibyte : default_host_bytes(opened.model().backend());
+  if (host_bytes == 0 && !flags.folder) {
+    return nullptr;
+  }
+
+  std::string description = "prefix cache: up to ";
+  if (host_bytes > 0) {
+    description +=
+        fmt::format("{} of host memory{}", readable_bytes(host_bytes), flags.folder ? " and " : "");
+  }
+  std::unique_ptr<DiskTier> disk;
+  if (flags.folder) {
+    const CacheFolder folder(*flags.folder);
+    const CacheSettings settings = {.kv_format = opened.options().engine.kv_format,
+                                    .reproducible = serving.reproducible};
+    const DiskOptions options = {.fingerprint = cache_fingerprint(opened.model(), settings, folder),
+                                 .most_bytes = flags.disk_mib * kMebibyte,
+                                 .on_stopped = warn_of_stop};
+    disk = std::make_unique<DiskTier>(folder, options);
+    description +=
+        fmt::format("{} in {}", readable_bytes(options.most_bytes), folder.path().string());
+  }
+  write_notice(description);
+  return std::make_shared<HostTier>(host_bytes, std::move(disk));
+}
+
+}  // namespace sloop::cli

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "cli/opened_model.h"
+#include "engine/cache_store.h"
+#include "engine/serving.h"
+
+namespace sloop::cli {
+
+struct CacheFlags {
+  std::optional<size_t> host_mib;  // Empty: what suits the machine.
+  std::optional<std::string> folder;
+  size_t disk_mib = size_t{32} << 10;
+};
+
+// The prefix cache's tiers below the device, which it describes on stderr. Null if there are none.
+std::shared_ptr<CacheStore> open_cache_store(const CacheFlags& flags, const OpenedModel& opened,
+                                             const ServingOptions& serving);
+
+}  // namespace sloop::cli
