@@ -28,7 +28,7 @@ def hybrid_model(tiny_checkpoint, tmp_path_factory):
         max_position_embeddings=1 << 18, eos_token_id=tokenizer.token_to_id("<|im_end|>")
     )
     (folder / "config.json").write_text(json.dumps(config))
-    (folder / "generation_config.json").unlink(missing_ok=True)
+    (folder / "generation_config.json").write_text('{"do_sample": false}')
     return folder
 
 

@@ -110,7 +110,10 @@ def test_long_runs(driver, tmp_path, name, unit):
 def test_a_run_of_spaces_past_the_default_match_limit(driver, tmp_path):
     load(driver, trained("qwen3_5"), tmp_path)
     text = " " * 11_000_000 + "x"
-    assert driver("decode", ids=driver("encode", text=text)["ids"])["text"].count(" ") == 11_000_000
+    ids = driver("encode", text=text)["ids"]
+    step = 1_000_000  # A request to the driver holds at most two million values.
+    parts = (driver("decode", ids=ids[at : at + step])["text"] for at in range(0, len(ids), step))
+    assert "".join(parts).count(" ") == 11_000_000
 
 
 def test_merges_in_any_order(driver, tmp_path):
