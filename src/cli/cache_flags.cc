@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/host.h"
 #include "cli/console.h"
 #include "engine/store/fingerprint.h"
 #include "engine/store/host_tier.h"
@@ -12,21 +13,20 @@ namespace {
 
 constexpr size_t kMebibyte = size_t{1} << 20;
 
-size_t default_host_bytes(const Backend& backend) {
-  constexpr size_t kMostBytes = size_t{16} << 30;
-  // There the device's own cache is in host memory already.
-  if (backend.info().kind == "cpu") {
-    return 0;
-  }
-  const size_t free_bytes = make_backend({.device = "cpu", .threads = 1})->info().free_bytes;
-  return std::min(free_bytes / 4, kMostBytes);
-}
-
 void warn_of_stop(const std::string& cause) {
   write_notice("sloop: the disk cache takes no more entries: " + cause);
 }
 
 }  // namespace
+
+size_t host_cache_bytes(const CacheFlags& flags, const DeviceInfo& device) {
+  constexpr size_t kMostBytes = size_t{16} << 30;
+  if (flags.host_mib) {
+    return *flags.host_mib * kMebibyte;
+  }
+  // Moving a prefix within the same memory would free nothing.
+  return device.shares_host_memory ? 0 : std::min(host_memory().free_bytes / 4, kMostBytes);
+}
 
 std::shared_ptr<CacheStore> open_cache_store(const CacheFlags& flags, const OpenedModel& opened,
                                              const ServingOptions& serving) {
@@ -40,8 +40,7 @@ std::shared_ptr<CacheStore> open_cache_store(const CacheFlags& flags, const Open
     }
     return nullptr;
   }
-  const size_t host_bytes =
-      flags.host_mib ? *flags.host_mib * kMebibyte : default_host_bytes(opened.model().backend());
+  const size_t host_bytes = serving.host_cache_bytes;
   if (host_bytes == 0 && !flags.folder) {
     return nullptr;
   }

@@ -17,6 +17,8 @@ struct CacheFlags {
   size_t disk_mib = size_t{32} << 10;
 };
 
+size_t host_cache_bytes(const CacheFlags& flags, const DeviceInfo& device);
+
 // The prefix cache's tiers below the device, which it describes on stderr. Null if there are none.
 std::shared_ptr<CacheStore> open_cache_store(const CacheFlags& flags, const OpenedModel& opened,
                                              const ServingOptions& serving);

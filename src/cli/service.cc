@@ -16,6 +16,7 @@ Service::Service(const OpenOptions& open_options, const ServiceOptions& options)
   if (options.prefix_cache_mib) {
     serving.prefix_cache_bytes = *options.prefix_cache_mib << 20;
   }
+  serving.host_cache_bytes = host_cache_bytes(options.cache, opened_.model().backend().info());
   const MemoryPlan plan = plan_serving(opened_.model(), opened_.options().engine, serving);
   active_limit_ = plan.options.sequences;
   auto store = open_cache_store(options.cache, opened_, serving);

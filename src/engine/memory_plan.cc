@@ -31,9 +31,10 @@ std::string describe_bytes(size_t bytes) {
 }
 
 // Some is left for what no plan lists: staging while loading, recordings, and rounding.
-size_t usable_bytes(const Backend& backend) {
+size_t usable_bytes(const DeviceInfo& device, size_t host_cache_bytes) {
   constexpr size_t kMostHeadroom = size_t{1} << 30;
-  const size_t free = backend.info().free_bytes;
+  const size_t promised = device.shares_host_memory ? host_cache_bytes : 0;
+  const size_t free = device.free_bytes - std::min(promised, device.free_bytes);
   return free - std::min(kMostHeadroom, free / 16);
 }
 
@@ -99,11 +100,12 @@ class Planner {
  public:
   // With `shared`, the pool starts at one context for all sequences, not one for each. Fails if
   // not even the least context fits.
-  Planner(const Model& model, const EngineOptions& options, bool shared)
+  Planner(const Model& model, const EngineOptions& options, bool shared,
+          size_t host_cache_bytes = 0)
       : model_(model),
         options_(options),
         shared_(shared),
-        available_(usable_bytes(model.backend())) {
+        available_(usable_bytes(model.backend().info(), host_cache_bytes)) {
     check_options(model, options);
     if (options_.context_tokens == 0) {
       options_.context_tokens = std::min(model.info().context_tokens, kLeastDefaultContext);
@@ -210,13 +212,14 @@ MemoryPlan plan_serving(const Model& model, EngineOptions options, const Serving
   options.snapshots = saves_states ? kLeastSnapshots : 0;
   options.kv_pages = 0;
   options.logprobs = true;
-  Planner planner(model, options, /*shared=*/true);
+  Planner planner(model, options, /*shared=*/true, serving.host_cache_bytes);
   const auto used = [&] { return planner.plan().total_bytes(); };
 
-  // A GPU is the engine's alone. The host's memory has other users.
-  const bool on_cpu = model.backend().info().kind == "cpu";
+  // A card's memory is the engine's alone. The host's has other users.
+  const DeviceInfo device = model.backend().info();
+  const bool on_cpu = device.kind == "cpu";
   const size_t least = used();
-  const size_t room = (planner.available_bytes() - least) / (on_cpu ? 2 : 1);
+  const size_t room = (planner.available_bytes() - least) / (device.shares_host_memory ? 2 : 1);
   const size_t spare = on_cpu ? std::min(room, kMostCpuSpareBytes + cache_bytes.value_or(0)) : room;
 
   // Up to a third goes to more requests, a sixth to cached states, and the rest to pages.

@@ -18,6 +18,8 @@ struct ServingOptions {
   // The most that cached prefixes keep on the device. 0: no prefix cache, in any tier. Empty: all
   // that running requests leave idle.
   std::optional<size_t> prefix_cache_bytes;
+  // The most that a CacheStore keeps in host memory, which some devices then cannot plan with.
+  size_t host_cache_bytes = 0;
   // Caches only what prompt rows computed, so that a reply never depends on earlier requests.
   bool reproducible = false;
   // A step that takes longer counts as stuck. Empty: a minute on a GPU, ten on a CPU.

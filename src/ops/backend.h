@@ -29,6 +29,7 @@ struct DeviceInfo {
   std::string kernel_set;
   size_t total_bytes = 0;
   size_t free_bytes = 0;
+  bool shares_host_memory = false;  // A CPU does, and so does the GPU of a Jetson.
 };
 
 // All that a back end must know of a model and its batches to size its scratch memory.

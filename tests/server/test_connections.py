@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import os
 import re
 import signal
 import socket
@@ -206,3 +207,11 @@ def test_settings_that_cannot_fit_are_refused_with_the_numbers(sloop, hybrid_mod
     assert (result.returncode, result.stdout) == (1, b"")
     assert len(re.findall(rb"[\d.]+ [GT]B", result.stderr)) >= 2
     assert re.search(rb"context of \d+", result.stderr)
+
+
+def test_a_host_cache_counts_as_used_where_the_device_shares_its_memory(sloop, hybrid_model):
+    all_memory_mib = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20
+    flags = ["--port", 0, "--device", "cpu", "--cache-host-mib", all_memory_mib]
+    result = sloop("serve", hybrid_model, *flags, check=False, timeout=60)
+    assert (result.returncode, result.stdout) == (1, b"")
+    assert b"has 0 MB of memory available" in result.stderr

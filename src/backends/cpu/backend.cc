@@ -7,10 +7,11 @@
 #include <cstring>
 #include <utility>
 
-#include "backends/cpu/host.h"
 #include "backends/cpu/kernel_set.h"
 #include "backends/cpu/logprobs.h"
+#include "backends/cpu/pages.h"
 #include "base/error.h"
+#include "base/host.h"
 
 namespace sloop::cpu {
 namespace {
@@ -58,7 +59,8 @@ class CpuBackend final : public Backend {
                                   kernel_set_name_),
             .kernel_set = std::string(kernel_set_name_),
             .total_bytes = memory.total_bytes,
-            .free_bytes = memory.free_bytes};
+            .free_bytes = memory.free_bytes,
+            .shares_host_memory = true};
   }
 
   double measure_read_rate() override {

@@ -10,6 +10,7 @@
 #include "backends/cuda/sample/logprobs.h"
 #include "backends/cuda/sample/sample.h"
 #include "base/error.h"
+#include "base/host.h"
 
 namespace sloop::cuda {
 namespace {
@@ -45,8 +46,13 @@ class CudaBackend final : public Backend {
         .detail = fmt::format("sm_{}{}, {} multiprocessors, {} kernels", properties_.major,
                               properties_.minor, context_.multiprocessors,
                               context_.hopper ? "hopper" : "portable"),
-        .kernel_set = context_.hopper ? "hopper" : "portable"};
+        .kernel_set = context_.hopper ? "hopper" : "portable",
+        .shares_host_memory = properties_.integrated != 0};
     check(cudaMemGetInfo(&info.free_bytes, &info.total_bytes), "asking for free memory");
+    if (info.shares_host_memory) {
+      // CUDA counts file caches as used, though the kernel gives them up on demand.
+      info.free_bytes = host_memory().free_bytes;
+    }
     return info;
   }
 
@@ -99,17 +105,13 @@ class CudaBackend final : public Backend {
 
   [[nodiscard]] size_t scratch_bytes(const Workload& workload) const override {
     size_t bytes = linear_scratch_bytes(workload);
-
     bytes = std::max(bytes, sample_scratch_bytes(workload.vocabulary, workload.limits));
-
     for (const AttentionGeometry& geometry : workload.attention) {
       bytes = std::max(bytes, attention_scratch_bytes(geometry, workload.limits));
     }
-
     for (const DeltaGeometry& geometry : workload.delta) {
       bytes = std::max(bytes, delta_scratch_bytes(geometry, workload.limits));
     }
-
     return bytes;
   }
 

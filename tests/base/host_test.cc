@@ -1,8 +1,7 @@
-#include "backends/cpu/host.h"
+#include "base/host.h"
 
 #include <gtest/gtest.h>
 #include <sched.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -10,7 +9,7 @@
 
 #include "base/error.h"
 
-namespace sloop::cpu {
+namespace sloop {
 namespace {
 
 // Stands a folder in for the root of the file system.
@@ -82,18 +81,5 @@ TEST_F(HostTest, CoresAreLimitedByQuotasAndSiblingsCountOnce) {
   EXPECT_EQ(usable_cores(root), 1);
 }
 
-TEST(MapPagesTest, PagesTakeNoMemoryUntilUsed) {
-  std::vector<unsigned char> resident(4096);
-  const size_t bytes = resident.size() * getpagesize();
-  const Buffer buffer = map_pages(bytes);
-  ASSERT_EQ(mincore(buffer.get(), bytes, resident.data()), 0);
-  EXPECT_EQ(std::ranges::count(resident, 1), 0);
-  EXPECT_EQ(buffer.get()[bytes - 1], std::byte{0});
-}
-
-TEST(MapPagesTest, AnImpossibleSizeIsAnError) {
-  EXPECT_THROW(map_pages(size_t{1} << 62), Error);
-}
-
 }  // namespace
-}  // namespace sloop::cpu
+}  // namespace sloop

@@ -6,9 +6,7 @@
 #include <filesystem>
 #include <string>
 
-#include "ops/backend.h"
-
-namespace sloop::cpu {
+namespace sloop {
 
 struct HostMemory {
   size_t total_bytes = 0;
@@ -23,10 +21,4 @@ int usable_cores(const std::filesystem::path& root = "/");
 
 std::string processor_name();
 
-// Zeros that take no memory until they are written.
-Buffer map_pages(size_t bytes);
-
-// The same for memory that will be used in full, where huge pages spare the TLB.
-Buffer map_huge_pages(size_t bytes);
-
-}  // namespace sloop::cpu
+}  // namespace sloop
