@@ -57,6 +57,7 @@ struct Job {
   int cached_tokens = 0;
   int lost_matches = 0;
   std::set<int> save_points;  // Lengths at which its recurrent state is to be cached.
+  std::set<int> awaited;      // Lengths at which younger requests can share its work, and so start.
 
   std::unique_ptr<Sequence> sequence;        // While it runs.
   std::optional<PrefixMatch> loading;        // Until the sequence has its cached prefix.
@@ -66,6 +67,11 @@ struct Job {
     return sequence ? sequence->length() : (swapped ? swapped->length() : 0);
   }
   [[nodiscard]] int prompt_left() const { return std::max(0, text.prompt_size() - length()); }
+  // The rows to run before this request, or one that waits for it, can go on.
+  [[nodiscard]] int rows_awaited() const {
+    const auto next = awaited.upper_bound(length());
+    return next == awaited.end() ? prompt_left() : *next - length();
+  }
   // The last point on the grid that leaves a token of the prompt to run.
   [[nodiscard]] int last_reusable() const {
     return (text.prompt_size() - 1) / kPageTokens * kPageTokens;

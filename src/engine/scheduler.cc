@@ -80,6 +80,7 @@ void Scheduler::admit() {
     if (!job.swapped && joins_an_older_prompt(entry->first, job)) {
       continue;
     }
+    spill_.set_contended(!running_.empty());  // Making room must not stall them for long.
     if (!(job.swapped ? resume(job) : start(job))) {
       if (running_.empty() && release_shared_pages()) {
         admission_due_ = true;
@@ -87,7 +88,6 @@ void Scheduler::admit() {
       return;
     }
     const auto started = running_.insert(waiting_.extract(entry)).position;
-    spill_.set_contended(running_.size() > 1);
     if (job.loading && !load_prefix(started)) {
       return;
     }
@@ -106,6 +106,7 @@ bool Scheduler::joins_an_older_prompt(RequestId id, const Job& job) {
       if (cache_.recurrent()) {
         other.save_points.insert(shared);
       }
+      other.awaited.insert(shared);
       joins = true;
     }
   }
@@ -310,7 +311,7 @@ void Scheduler::plan_prompt_step(int room) {
   // held up for long by the other kind.
   shortest_first_ = !shortest_first_;
   if (shortest_first_) {
-    std::ranges::stable_sort(order, {}, [](auto entry) { return entry->second.prompt_left(); });
+    std::ranges::stable_sort(order, {}, [](auto entry) { return entry->second.rows_awaited(); });
   }
 
   int outputs = executor_.options().outputs;

@@ -214,6 +214,21 @@ TEST(Scheduler, ALongPromptHoldsUpNeitherRepliesNorShortPrompts) {
   EXPECT_LT(simulation.outcomes[large].finish->total_seconds, 70);
 }
 
+TEST(Scheduler, AShortPromptDoesNotWaitBehindALongOneThatItShares) {
+  Simulation simulation(kRoomy, true);
+  const Tokens opening = random_tokens(300, 1);
+  const RequestId oldest = simulation.submit({.prompt = random_tokens(30'000, 2), .max_tokens = 1});
+  simulation.submit({.prompt = joined(opening, random_tokens(31'000, 3)), .max_tokens = 1});
+  const RequestId short_one =
+      simulation.submit({.prompt = joined(opening, random_tokens(50, 4)), .max_tokens = 1});
+  for (int steps = 0; steps < 8; ++steps) {
+    simulation.step();
+  }
+  EXPECT_TRUE(simulation.outcomes[short_one].finish);
+  EXPECT_FALSE(simulation.outcomes[oldest].finish);
+  simulation.finish();
+}
+
 TEST(Scheduler, ALongPromptEndsAmongEndlessShortOnes) {
   EngineOptions options = kRoomy;
   options.prompt_rows = kPageTokens;
