@@ -3,8 +3,13 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/error.h"
+
 namespace sloop {
 namespace {
+
+// Each takes about 100 bytes of host memory until its reply is written.
+constexpr size_t kMaxScoredPromptTokens = 4'000'000;
 
 ReplyDelta echo_of(const Tokenizer& tokenizer, const RawPrompt& prompt,
                    const std::vector<int32_t>& tokens, bool scored) {
@@ -64,6 +69,11 @@ void CompletionJob::add_raw(const RawPrompt& prompt, bool echo) {
   std::optional<ReplyDelta> opening;
   if (echo) {
     request.prompt_logprobs = request.logprobs.has_value();
+    scored_prompt_tokens_ += request.prompt_logprobs ? request.prompt.size() * request_.choices : 0;
+    if (scored_prompt_tokens_ > kMaxScoredPromptTokens) {
+      fail(R"("echo" with "logprobs" scores at most {} tokens, counting each of "n" choices)",
+           kMaxScoredPromptTokens);
+    }
     opening = echo_of(format_->tokenizer(), prompt, request.prompt, request.prompt_logprobs);
   }
   // Evaluation harnesses count on a score for the token that ends a reply. The engine gives none

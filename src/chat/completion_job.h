@@ -55,6 +55,7 @@ class CompletionJob {
   std::vector<Request> requests_;
   std::vector<Reply> replies_;
   size_t unfinished_ = 0;
+  size_t scored_prompt_tokens_ = 0;
 };
 
 }  // namespace sloop

@@ -119,7 +119,8 @@ class CachedConversation {
       : vocabulary_(runner.options().usable_vocabulary),
         turn_tokens_(workload.turn_tokens),
         before_step_(std::move(before_step)),
-        scheduler_(runner, {}, nullptr, [this] { return time_.seconds(); }),
+        scheduler_(
+            runner, {}, nullptr, [this] { return time_.seconds(); }, /*most_swapped_bytes=*/0),
         history_(random_prompt(workload.prompt_tokens, vocabulary_, 0)) {
     const std::vector<int32_t> reply = answer(history_, turn_tokens_).tokens;
     history_.insert(history_.end(), reply.begin(), reply.end());

@@ -5,6 +5,7 @@
 #include <thread>
 #include <unordered_map>
 
+#include "base/host.h"
 #include "engine/runner.h"
 #include "engine/scheduler.h"
 
@@ -26,7 +27,9 @@ class Engine::Loop {
         serving_(serving),
         on_cpu_(model.backend().info().kind == "cpu"),
         runner_(model, plan, progress),
-        scheduler_(runner_, serving, std::move(store), [this] { return time_.seconds(); }) {
+        scheduler_(
+            runner_, serving, std::move(store), [this] { return time_.seconds(); },
+            host_memory().free_bytes / 2) {
     runner_.record_decode_steps();
     model.backend().synchronize();
     thread_ = std::thread([this] { run(); });

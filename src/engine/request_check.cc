@@ -29,6 +29,11 @@ void check_sampling(const SamplingSettings& sampling) {
 }
 
 void check_bias(std::span<const TokenValue> bias, int vocabulary) {
+  constexpr size_t kMostEntries =
+      1024;  // Every step uploads them again, at every request's expense.
+  if (bias.size() > kMostEntries) {
+    refuse(kInvalid, "logit_bias has {} entries, and the limit is {}", bias.size(), kMostEntries);
+  }
   std::vector<int32_t> tokens;
   for (const TokenValue& entry : bias) {
     check_range("a value of logit_bias", entry.value, -kAny, kAny);

@@ -39,11 +39,12 @@ constexpr const char* kNoSwapMemory = "the host has too little memory to pause t
 }  // namespace
 
 Scheduler::Scheduler(Executor& executor, const ServingOptions& serving,
-                     std::shared_ptr<CacheStore> store, Clock clock)
+                     std::shared_ptr<CacheStore> store, Clock clock, size_t most_swapped_bytes)
     : executor_(executor),
       pool_(executor.pool()),
       serving_(serving),
       clock_(std::move(clock)),
+      most_swapped_bytes_(most_swapped_bytes),
       spill_(executor, std::move(store), clock_),
       cache_(executor, cache_limits(executor, serving), spill_),
       root_(root_key(serving.reproducible)),
@@ -209,6 +210,14 @@ void Scheduler::requeue(Jobs::iterator entry) {
 void Scheduler::preempt(Jobs::iterator entry) {
   Job& job = entry->second;
   ++totals_.preemptions;
+  // Linux grants memory that it does not have, and then kills the process, so bad_alloc is no
+  // guard.
+  const size_t bytes = job.sequence->pages().size() * executor_.unit_bytes(CacheUnit::page) +
+                       executor_.unit_bytes(CacheUnit::state);
+  if (!job.loading && statistics().swapped_bytes + bytes > most_swapped_bytes_) {
+    report(running_, entry, failure(kNoSwapMemory));
+    return;
+  }
   try {
     if (!job.loading) {
       job.swapped = std::make_unique<SwappedSequence>(executor_, *job.sequence);

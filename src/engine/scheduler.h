@@ -18,8 +18,9 @@ class Scheduler {
  public:
   using Events = std::vector<std::pair<RequestId, Event>>;
 
+  // A request that would take preempted ones past `most_swapped_bytes` fails instead of pausing.
   Scheduler(Executor& executor, const ServingOptions& serving, std::shared_ptr<CacheStore> store,
-            Clock clock);
+            Clock clock, size_t most_swapped_bytes);
 
   // These two must not come between launch() and collect(). Ids rise with arrival, and the request
   // has passed check_request().
@@ -68,6 +69,7 @@ class Scheduler {
   SequencePool& pool_;
   ServingOptions serving_;
   Clock clock_;
+  size_t most_swapped_bytes_;
   Spill spill_;
   PrefixCache cache_;
   CacheKey root_;

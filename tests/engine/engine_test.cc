@@ -282,6 +282,8 @@ TEST_F(EngineCallsTest, RefusesWhatCannotRunWithAllThatCameWithIt) {
   EXPECT_THAT(error({.prompt = {1}, .sampling = {.temperature = NAN}}), mentions("temperature"));
   EXPECT_THAT(error({.prompt = {1}, .logit_bias = {{301, 1}}}), mentions("301"));
   EXPECT_THAT(error({.prompt = {1}, .logit_bias = {{3, 1}, {3, 2}}}), mentions("twice"));
+  EXPECT_THAT(error({.prompt = {1}, .logit_bias = std::vector<TokenValue>(1025)}),
+              mentions("1025"));
   EXPECT_THAT(error({.prompt = {1}, .logprobs = 21}), mentions("21"));
   served.answer(good);
   EXPECT_EQ(served.engine.statistics().finished_requests, 1U);

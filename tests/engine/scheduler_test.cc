@@ -30,10 +30,11 @@ Tokens expected_reply(const Request& request, size_t count) {
 class Simulation {
  public:
   Simulation(const EngineOptions& options, bool recurrent, const ServingOptions& serving = {},
-             std::shared_ptr<CacheStore> store = {})
+             std::shared_ptr<CacheStore> store = {}, size_t most_swapped_bytes = SIZE_MAX)
       : executor(options, recurrent),
-        scheduler(std::make_unique<Scheduler>(executor, serving, std::move(store),
-                                              [this] { return executor.seconds; })) {}
+        scheduler(std::make_unique<Scheduler>(
+            executor, serving, std::move(store), [this] { return executor.seconds; },
+            most_swapped_bytes)) {}
 
   RequestId submit(const Request& request) {
     requests.push_back(request);
@@ -170,6 +171,21 @@ TEST(Scheduler, PreemptionRunsNoTokenTwice) {
   simulation.finish();
   EXPECT_GE(simulation.scheduler->statistics().preemptions, 3U);
   EXPECT_EQ(simulation.executor.prompt_rows, 4 * 50);
+}
+
+TEST(Scheduler, ARequestThatTheHostCannotHoldFailsAlone) {
+  EngineOptions options = kRoomy;
+  options.context_tokens = 640;
+  options.kv_pages = 10;
+  Simulation simulation(options, true, {.prefix_cache_bytes = 0}, {}, /*most_swapped_bytes=*/0);
+  for (int index = 0; index < 2; ++index) {
+    simulation.submit({.prompt = random_tokens(50, index), .max_tokens = 500});
+  }
+  for (int steps = 0; steps < 600; ++steps) {
+    simulation.step();
+  }
+  EXPECT_EQ(simulation.outcomes[0].tokens, expected_reply(simulation.requests[0], 500));
+  EXPECT_EQ(simulation.outcomes[1].finish.value().reason, FinishReason::failed);
 }
 
 TEST(Scheduler, ShortPromptsShareAStep) {
