@@ -7,6 +7,7 @@
 #include "base/json_file.h"
 #include "engine/store/digest.h"
 #include "server/api.h"
+#include "server/fields.h"
 
 namespace sloop::cli {
 namespace {
@@ -75,9 +76,11 @@ BatchRequest parse_request(const Line& line) {
     return refused(line, "line_too_large",
                    fmt::format("is longer than the limit of {} bytes", server::kMaxBodyBytes));
   }
+  std::string text = line.text;
+  server::replace_lone_surrogates(text);
   simdjson::dom::parser parser;
   Element root;
-  if (const auto problem = parser.parse(line.text).get(root)) {
+  if (const auto problem = parser.parse(text).get(root)) {
     return refused(line, "invalid_json_line",
                    fmt::format("is not valid JSON: {}", simdjson::error_message(problem)));
   }

@@ -23,8 +23,18 @@ unsigned escaped_unit(std::string_view json, size_t position) {
   return unit;
 }
 
-// A JavaScript client that shortens a text may cut an emoji in half, and then sends that half with
-// every later turn. The parser would refuse it.
+bool is_number_within(const jinja::Value& value, double least, double most) {
+  return value.is_number() && !value.is<bool>() && value.number() >= least &&
+         value.number() <= most;
+}
+
+// Some languages write every number with a point.
+bool is_whole_within(const jinja::Value& value, double least, double most) {
+  return is_number_within(value, least, most) && std::trunc(value.number()) == value.number();
+}
+
+}  // namespace
+
 void replace_lone_surrogates(std::string& json) {
   const auto is_high = [](unsigned unit) { return unit >= 0xD800 && unit < 0xDC00; };
   const auto is_low = [](unsigned unit) { return unit >= 0xDC00 && unit < 0xE000; };
@@ -37,18 +47,6 @@ void replace_lone_surrogates(std::string& json) {
     }
   }
 }
-
-bool is_number_within(const jinja::Value& value, double least, double most) {
-  return value.is_number() && !value.is<bool>() && value.number() >= least &&
-         value.number() <= most;
-}
-
-// Some languages write every number with a point.
-bool is_whole_within(const jinja::Value& value, double least, double most) {
-  return is_number_within(value, least, most) && std::trunc(value.number()) == value.number();
-}
-
-}  // namespace
 
 Field Field::parse(std::string json, std::string_view source) {
   replace_lone_surrogates(json);

@@ -11,6 +11,10 @@
 
 namespace sloop::server {
 
+// A JavaScript client that shortens a text may cut an emoji in half, and then sends that half with
+// every later turn. The parser would refuse it.
+void replace_lone_surrogates(std::string& json);
+
 // One value of a request's JSON, which knows its own name. Whatever is wrong with it becomes an
 // ApiError that says so. Null counts as absent, and gives an empty result.
 class Field {

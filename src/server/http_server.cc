@@ -286,6 +286,9 @@ void HttpServer::Connection::read() {
 void HttpServer::Connection::parse() {
   if (state_ == State::reading && !parser_->got_some()) {
     input_.erase(0, input_.find_first_not_of("\r\n"));  // Some clients end a body with a line end.
+    if (!input_.empty()) {
+      exchange_.began = Clock::now();  // Time spent idle does not count against a request.
+    }
   }
   while (state_ == State::reading && !input_.empty()) {
     const bool had_head = parser_->is_header_done();

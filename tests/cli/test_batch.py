@@ -109,6 +109,13 @@ def test_answers_are_openai_batch_lines(job):
     ]
 
 
+def test_half_an_emoji_is_answered_as_the_server_would(job):
+    job.write([request("half", prompt="a\ud83d"), request("replaced", prompt="a\ufffd")])
+    job.run()
+    (name, half), (_, replaced) = job.texts()
+    assert (name, half) == ("half", replaced)
+
+
 def test_short_requests_pass_a_long_one_and_get_what_they_would_alone(job):
     job.write([request("long", 3000), *requests(20)])
     job.run()

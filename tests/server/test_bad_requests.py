@@ -73,7 +73,11 @@ def test_a_bad_or_unsupported_field(hybrid, fields, cause):
         ("/v1/completions", {"prompt": ""}, "prompt"),
         ("/v1/completions", {"prompt": [[1], [2, 99999]]}, '"prompt[1][1]"'),
         ("/v1/completions", {"prompt": ["a"] * 200, "n": 2}, '"prompt" has 200 items'),
-        ("/v1/completions", {"prompt": [1] * 16_000, "echo": True, "logprobs": 1, "n": 256}, "echo"),
+        (
+            "/v1/completions",
+            {"prompt": [1] * 16_000, "echo": True, "logprobs": 1, "n": 256},
+            "echo",
+        ),
         ("/tokenize", {"prompt": 5}, '"prompt"'),
         ("/detokenize", {"tokens": [-1]}, '"tokens[0]"'),
     ],

@@ -7,6 +7,7 @@ import os
 import re
 import signal
 import socket
+import time
 
 import openai
 import pytest
@@ -164,6 +165,16 @@ def test_stalled_clients_are_dropped_while_others_are_served(serve, hybrid_model
         assert read_to_end(silent) == b""
         wait_until(server, active=0)
         assert server.metric("generated_tokens_total") < 1 << 17
+
+
+def test_idle_time_does_not_count_against_a_request(serve, hybrid_model):
+    flags = ["--max-context", 256, "--client-timeout-seconds", 6]
+    with serve(hybrid_model, *flags) as server, server.connect() as connection:
+        request = wire("/tokenize", {"prompt": "Hello"})
+        for part in (request[:10], request[10:]):
+            time.sleep(4)
+            connection.sendall(part)
+        assert read_response(connection).status == 200
 
 
 def test_idle_connections_cannot_shut_out_a_client(serve, hybrid_model):
