@@ -285,7 +285,7 @@ __global__ void __launch_bounds__(kThreads<Size>, kResidentWarps* kWarpSize / kT
   constexpr int kTileBytes = tile_bytes(Size, Format);
   __shared__ Rotation<Size, kTeams> rotation;
   __shared__ SharedQueries<Size> queries;
-  __shared__ alignas(16) SharedScores scores[2];  // Pages alternate, which saves a barrier.
+  __shared__ __align__(16) SharedScores scores[2];  // Pages alternate, which saves a barrier.
   release_next_kernel();
 
   const Task task(op, plan);

@@ -16,7 +16,7 @@ using hopper::kWarpgroupSize;
 constexpr int kConsumers = 2;
 constexpr int kConsumerQueries = 64;
 constexpr int kBlockQueries = kConsumers * kConsumerQueries;
-constexpr int kThreads = (1 + kConsumers) * kWarpgroupSize;
+constexpr int kThreads = (1 + kConsumers) * hopper::kWarpgroupSize;
 
 template <int Size>
 constexpr int kStages = Size == kMaxHeadSize ? 2 : 4;
@@ -35,8 +35,6 @@ static_assert(sizeof(SharedTiles<kMaxHeadSize>) <= 226 * 1024);
 
 #if SLOOP_HOPPER_CODE
 
-using namespace hopper;
-
 constexpr int kProducerRegisters = 40;
 constexpr int kConsumerRegisters = 232;
 
@@ -53,12 +51,12 @@ class Ring {
   __device__ void initialize(int producers) {
     for (int stage = 0; stage < Stages; ++stage) {
       full_[stage].initialize(producers);
-      empty_[stage].initialize(kConsumers * kWarpgroupSize / kWarpSize);
+      empty_[stage].initialize(kConsumers * hopper::kWarpgroupSize / kWarpSize);
     }
   }
 
   // Returns the barrier to arrive on once the stage is filled.
-  __device__ Barrier& wait_until_empty(unsigned step) {
+  __device__ hopper::Barrier& wait_until_empty(unsigned step) {
     empty_[step % Stages].wait((step / Stages + 1) % 2);
     return full_[step % Stages];
   }
@@ -72,31 +70,31 @@ class Ring {
   }
 
  private:
-  Barrier full_[Stages];
-  Barrier empty_[Stages];
+  hopper::Barrier full_[Stages];
+  hopper::Barrier empty_[Stages];
 };
 
 template <int Size>
 struct Rings {
   Ring<kStages<Size>> keys;
   Ring<kStages<Size>> values;
-  Barrier codes_full[2];
+  hopper::Barrier codes_full[2];
 
   __device__ void initialize(KvFormat format) {
-    const int producers = format == KvFormat::bf16 ? 1 : kWarpgroupSize;
+    const int producers = format == KvFormat::bf16 ? 1 : hopper::kWarpgroupSize;
     keys.initialize(producers);
     values.initialize(producers);
-    for (Barrier& barrier : codes_full) {
+    for (hopper::Barrier& barrier : codes_full) {
       barrier.initialize(1);
     }
-    publish_barriers();
+    hopper::publish_barriers();
   }
 };
 
 __device__ __forceinline__ void fetch(void* destination, const std::byte* source, int bytes,
-                                      Barrier& full) {
+                                      hopper::Barrier& full) {
   full.arrive_expecting(bytes);
-  copy_bulk(shared_address(destination), source, bytes, full);
+  hopper::copy_bulk(shared_address(destination), source, bytes, full);
 }
 
 // One thread copies BF16 tiles, in the order of use: a page's keys, then the values of the page
@@ -143,13 +141,13 @@ __device__ __forceinline__ void expand_pages(const Attention& op, const QueryRun
 #pragma unroll
     for (int kind = 0; kind < 2; ++kind) {
       rings.codes_full[kind].wait(step % 2);
-      Barrier& full = (kind == 0 ? rings.keys : rings.values).wait_until_empty(step);
-      expand_tile<Size, kWarpgroupSize>(
+      hopper::Barrier& full = (kind == 0 ? rings.keys : rings.values).wait_until_empty(step);
+      expand_tile<Size, hopper::kWarpgroupSize>(
           (kind == 0 ? tiles.keys : tiles.values)[step % kStages<Size>], tiles.codes[kind],
           threadIdx.x);
-      fence_async_proxy();
+      hopper::fence_async_proxy();
       full.arrive();
-      sync_named(kProducerBarrier, kWarpgroupSize);
+      hopper::sync_named(kProducerBarrier, hopper::kWarpgroupSize);
       fetch_codes(next_page, kind);
     }
   }
@@ -161,7 +159,7 @@ template <int Size>
 class QueryOperand {
  public:
   __device__ explicit QueryOperand(const WarpQueries<Size>& queries)
-      : tile_(describe_tile(shared_address(queries.tile))) {
+      : tile_(hopper::describe_tile(shared_address(queries.tile))) {
     if constexpr (kHeld) {
       const int lane = lane_index();
 #pragma unroll
@@ -174,18 +172,18 @@ class QueryOperand {
 
   __device__ void start_scores(float (&scores)[kScoresPerLane],
                                const SharedTile<Size>& keys) const {
-    const uint64_t right = describe_tile(shared_address(keys.bytes));
-    begin_products();
+    const uint64_t right = hopper::describe_tile(shared_address(keys.bytes));
+    hopper::begin_products();
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
       const int offset = chunk_offset(0, 2 * step) / 16;
       if constexpr (kHeld) {
-        multiply_async(scores, held_[step], right + offset, step > 0);
+        hopper::multiply_async(scores, held_[step], right + offset, step > 0);
       } else {
-        multiply_async(scores, tile_ + offset, right + offset, step > 0);
+        hopper::multiply_async(scores, tile_ + offset, right + offset, step > 0);
       }
     }
-    commit_products();
+    hopper::commit_products();
   }
 
  private:
@@ -200,24 +198,24 @@ template <int Size>
 __device__ __forceinline__ void start_values(float (&sums)[kSumsPerLane<Size>],
                                              const uint32_t (&weights)[kKeySteps][4],
                                              const SharedTile<Size>& values) {
-  const uint64_t right = describe_tile(shared_address(values.bytes), kPanelBytes);
-  begin_products();
+  const uint64_t right = hopper::describe_tile(shared_address(values.bytes), kPanelBytes);
+  hopper::begin_products();
 #pragma unroll
   for (int step = 0; step < kKeySteps; ++step) {
-    multiply_async</*Transposed=*/true>(sums, weights[step],
-                                        right + chunk_offset(16 * step, 0) / 16);
+    hopper::multiply_async</*Transposed=*/true>(sums, weights[step],
+                                                right + chunk_offset(16 * step, 0) / 16);
   }
-  commit_products();
+  hopper::commit_products();
 }
 
 __device__ __forceinline__ void wait_for_turn(int consumer) {
-  sync_named(kTurnBarrier + consumer, kConsumers * kWarpgroupSize);
+  hopper::sync_named(kTurnBarrier + consumer, kConsumers * hopper::kWarpgroupSize);
 }
 
 __device__ __forceinline__ void pass_turn(int consumer) {
   static_assert(kConsumers == 2);
   asm volatile("bar.arrive %0, %1;" ::"r"(kTurnBarrier + 1 - consumer),
-               "n"(kConsumers * kWarpgroupSize)
+               "n"(kConsumers * hopper::kWarpgroupSize)
                : "memory");
 }
 
@@ -225,7 +223,7 @@ template <int Size>
 __device__ __forceinline__ void consume(const Attention& op, const QueryRun& run,
                                         const Chunk* prepared_queries, SharedTiles<Size>& tiles,
                                         Rings<Size>& rings) {
-  const int warp_first = (warp_index() - kWarpgroupSize / kWarpSize) * kWarpQueries;
+  const int warp_first = (warp_index() - hopper::kWarpgroupSize / kWarpSize) * kWarpQueries;
   const int consumer = warp_first / kConsumerQueries;
   const WarpQueries<Size> queries = {run.first + warp_first, tiles.queries[consumer].bytes,
                                      warp_first % kConsumerQueries};
@@ -233,8 +231,8 @@ __device__ __forceinline__ void consume(const Attention& op, const QueryRun& run
   Softmax softmax(op, run, queries.first);
   commit_copies();
   wait_for_copies<0>();
-  fence_async_proxy();
-  sync_named(kConsumerBarrier + consumer, kWarpgroupSize);
+  hopper::fence_async_proxy();
+  hopper::sync_named(kConsumerBarrier + consumer, hopper::kWarpgroupSize);
   const QueryOperand<Size> operand(queries);
 
   float sums[kSumsPerLane<Size>] = {};
@@ -243,8 +241,8 @@ __device__ __forceinline__ void consume(const Attention& op, const QueryRun& run
 
   rings.keys.wait_until_full(0);
   operand.start_scores(scores, tiles.keys[0]);
-  wait_for_products<0>();
-  pin_registers(scores);
+  hopper::wait_for_products<0>();
+  hopper::pin_registers(scores);
   rings.keys.release(0);
   softmax.weigh(scores, run.first_page);
   pack_weights(scores, weights);
@@ -261,18 +259,18 @@ __device__ __forceinline__ void consume(const Attention& op, const QueryRun& run
     start_values(sums, weights, tiles.values[(step - 1) % kStages<Size>]);
     pass_turn(consumer);
 
-    wait_for_products<1>();
-    pin_registers(scores);
+    hopper::wait_for_products<1>();
+    hopper::pin_registers(scores);
     rings.keys.release(step);
     softmax.weigh(scores, run.first_page + step);
-    pin_registers(scores);
+    hopper::pin_registers(scores);
     // Early, because its loop keeps the assembler from hoisting the next wait above the masking and
     // the maxima.
     rings.keys.wait_until_full(min(step + 1, last));
 
-    wait_for_products<0>();
-    pin_registers(sums);
-    pin_registers(scores);
+    hopper::wait_for_products<0>();
+    hopper::pin_registers(sums);
+    hopper::pin_registers(scores);
     rings.values.release(step - 1);
     softmax.rescale(sums);
     pack_weights(scores, weights);
@@ -283,8 +281,8 @@ __device__ __forceinline__ void consume(const Attention& op, const QueryRun& run
 
   rings.values.wait_until_full(last);
   start_values(sums, weights, tiles.values[last % kStages<Size>]);
-  wait_for_products<0>();
-  pin_registers(sums);
+  hopper::wait_for_products<0>();
+  hopper::pin_registers(sums);
   queries.store(op, run, sums, softmax.totals());
 }
 
@@ -309,15 +307,15 @@ __global__ void __launch_bounds__(kThreads, 1)
   __syncthreads();
   wait_for_earlier_kernels();
 
-  if (warp_index() < kWarpgroupSize / kWarpSize) {
-    shrink_registers<kProducerRegisters>();
+  if (warp_index() < hopper::kWarpgroupSize / kWarpSize) {
+    hopper::shrink_registers<kProducerRegisters>();
     if (op.cache.format == KvFormat::int8) {
       expand_pages(op, run, tiles, rings);
     } else if (threadIdx.x == 0) {
       copy_pages(op, run, tiles, rings);
     }
   } else {
-    grow_registers<kConsumerRegisters>();
+    hopper::grow_registers<kConsumerRegisters>();
     consume<Size>(op, run, prepared_queries, tiles, rings);
   }
 #endif

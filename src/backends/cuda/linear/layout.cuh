@@ -35,7 +35,8 @@ struct PackedMatrix {
 
   template <typename Tile>
   __device__ const std::byte* block(int strip, int index) const {
-    return data + static_cast<size_t>(strip * blocks + index) * Tile::kBlockBytes;
+    const int earlier_blocks = strip * blocks + index;
+    return data + static_cast<size_t>(earlier_blocks) * Tile::kBlockBytes;
   }
 };
 

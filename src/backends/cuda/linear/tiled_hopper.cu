@@ -27,15 +27,13 @@ struct TensorMaps {
 
 #if SLOOP_HOPPER_CODE
 
-using namespace hopper;
-
 template <typename Tile, int Rows>
 struct Pipeline {
   static constexpr int kDepth = kStages<Tile, Rows>;
 
   PatchStage<Tile, Rows> stages[kDepth];
-  Barrier filled[kDepth];
-  Barrier emptied[kDepth];
+  hopper::Barrier filled[kDepth];
+  hopper::Barrier emptied[kDepth];
 };
 
 // A place in a pipeline, and the parity of the lap.
@@ -61,13 +59,13 @@ __device__ void produce(const Product& product, const TensorMaps& maps,
     const Patch patch = patches[index];
     for (int block = 0; block < product.weight.blocks; ++block, cursor.advance()) {
       auto& stage = pipeline.stages[cursor.stage];
-      Barrier& filled = pipeline.filled[cursor.stage];
+      hopper::Barrier& filled = pipeline.filled[cursor.stage];
       pipeline.emptied[cursor.stage].wait(cursor.parity ^ 1);
       filled.arrive_expecting(sizeof(stage.inputs) + sizeof(stage.weights));
-      copy_box(shared_address(stage.inputs), &maps.inputs,
-               {block * kBlockColumns, patch.first_row, 0}, filled);
-      copy_box(shared_address(stage.weights), &maps.weights,
-               {0, block * kTilesPerBlock, patch.first_strip}, filled);
+      hopper::copy_box(shared_address(stage.inputs), &maps.inputs,
+                       {block * kBlockColumns, patch.first_row, 0}, filled);
+      hopper::copy_box(shared_address(stage.weights), &maps.weights,
+                       {0, block * kTilesPerBlock, patch.first_strip}, filled);
     }
   }
 }
@@ -84,15 +82,15 @@ __device__ __forceinline__ void multiply_tile(const std::byte* weights,
 #pragma unroll
   for (int step = 0; step < kStepsPerBlock; ++step) {
     tile.decode(step, left[step]);
-    pin_registers(left[step]);
+    hopper::pin_registers(left[step]);
   }
-  begin_products();
+  hopper::begin_products();
 #pragma unroll
   for (int step = 0; step < kStepsPerBlock; ++step) {
-    multiply_async(sums, left[step], inputs + 2 * step);
+    hopper::multiply_async(sums, left[step], inputs + 2 * step);
   }
-  commit_products();
-  wait_for_products<1>();
+  hopper::commit_products();
+  hopper::wait_for_products<1>();
 }
 
 template <typename Tile, int Rows>
@@ -107,15 +105,15 @@ __device__ void consume(const Product& product, Pipeline<Tile, Rows>& pipeline, 
 
   for (int index = static_cast<int>(blockIdx.x); index < patches.count(); index += gridDim.x) {
     StripSums<Rows> sums;
-    pin_registers(sums.tiles[0]);
-    pin_registers(sums.tiles[1]);
+    hopper::pin_registers(sums.tiles[0]);
+    hopper::pin_registers(sums.tiles[1]);
     uint32_t left[kTilesPerBlock][kStepsPerBlock][4];
     int previous_stage = 0;
 #pragma unroll 1
     for (int block = 0; block < product.weight.blocks; ++block, cursor.advance()) {
       const auto& stage = pipeline.stages[cursor.stage];
       pipeline.filled[cursor.stage].wait(cursor.parity);
-      const uint64_t inputs = describe_tile(shared_address(stage.inputs));
+      const uint64_t inputs = hopper::describe_tile(shared_address(stage.inputs));
       multiply_tile<Tile>(stage.weights[warp], left[0], inputs, sums.tiles[0]);
       if (block > 0) {
         release(previous_stage);
@@ -123,9 +121,9 @@ __device__ void consume(const Product& product, Pipeline<Tile, Rows>& pipeline, 
       multiply_tile<Tile>(stage.weights[warp] + Tile::kTileBytes, left[1], inputs, sums.tiles[1]);
       previous_stage = cursor.stage;
     }
-    wait_for_products<0>();
-    pin_registers(sums.tiles[0]);
-    pin_registers(sums.tiles[1]);
+    hopper::wait_for_products<0>();
+    hopper::pin_registers(sums.tiles[0]);
+    hopper::pin_registers(sums.tiles[1]);
     release(previous_stage);
 
     const Patch patch = patches[index];
@@ -148,19 +146,19 @@ __global__ __launch_bounds__(kThreads,
       pipeline.filled[stage].initialize(1);
       pipeline.emptied[stage].initialize(kPatchStrips);
     }
-    publish_barriers();
+    hopper::publish_barriers();
   }
   __syncthreads();
   begin_kernel();
 
   const int warp = warp_index();
   if (warp >= kPatchStrips) {
-    shrink_registers<40>();
+    hopper::shrink_registers<40>();
     if (threadIdx.x == kPatchStrips * kWarpSize) {
       produce(product, maps, pipeline);
     }
   } else {
-    grow_registers<232>();
+    hopper::grow_registers<232>();
     consume(product, pipeline, warp);
   }
 #endif
