@@ -107,7 +107,7 @@ __device__ void stage_input(const Product& product, int slice, int slice_blocks,
 }
 
 // The bound holds a thread to 80 registers, which leaves room for the kernels that run between two
-// products to start early. With 128 the 27B decodes 4% slower.
+// products to start early.
 template <typename Config>
 __global__ __launch_bounds__(kSliceThreads,
                              3) void one_row_kernel(const __grid_constant__ Product product) {
