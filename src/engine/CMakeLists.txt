@@ -5,6 +5,7 @@ sloop_library(engine
   SOURCES
     bench.cc
     cache_memory.cc
+    cache_sizes.cc
     engine.cc
     executor.cc
     inbox.cc

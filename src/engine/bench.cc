@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "base/error.h"
+#include "engine/cache_sizes.h"
 #include "engine/scheduler.h"
 #include "engine/stopwatch.h"
 

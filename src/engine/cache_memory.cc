@@ -1,6 +1,7 @@
 #include "engine/cache_memory.h"
 
 #include "base/error.h"
+#include "engine/cache_sizes.h"
 
 namespace sloop {
 

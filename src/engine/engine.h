@@ -8,6 +8,7 @@
 #include "engine/memory_plan.h"
 #include "engine/request.h"
 #include "engine/serving.h"
+#include "models/load_progress.h"
 
 namespace sloop {
 

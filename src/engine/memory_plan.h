@@ -5,9 +5,12 @@
 #include <string>
 
 #include "engine/serving.h"
-#include "models/model.h"
+#include "ops/batch.h"
+#include "ops/kv_format.h"
 
 namespace sloop {
+
+class Model;
 
 enum class GraphMode : uint8_t {
   decode,  // Steps of generated rows are recorded once for each shape, then replayed.
@@ -52,11 +55,5 @@ MemoryPlan plan_memory(const Model& model, const EngineOptions& options);
 
 // The same for serving. It decides `sequences`, `snapshots`, `kv_pages` and `outputs` itself.
 MemoryPlan plan_serving(const Model& model, EngineOptions options, const ServingOptions& serving);
-
-// What one layer takes for one page, or for one sequence's recurrent state.
-size_t layer_unit_bytes(const Backend& backend, const CacheGeometry& cache, KvFormat kv_format);
-
-// The bytes of caches that one generated row reads and writes after `cached_tokens`.
-size_t step_cache_bytes(const Model& model, KvFormat kv_format, int cached_tokens);
 
 }  // namespace sloop

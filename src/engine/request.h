@@ -3,11 +3,13 @@
 // What goes into the Engine, and what comes out.
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "base/error.h"
+#include "engine/constraint.h"
 #include "ops/logprobs.h"
 #include "ops/sample.h"
 
@@ -33,6 +35,7 @@ struct Request {
   std::vector<int32_t> stop_tokens;  // Empty: the reply runs to its limit.
   std::optional<int> max_tokens;     // Empty: until the context is full. 0: only the prompt runs.
   std::optional<TokenBudget> budget;
+  std::shared_ptr<Constraint> constraint;  // This request's own, or null.
   // Whether each token comes with its log probability, and with how many of the likeliest.
   std::optional<int> logprobs;
   bool prompt_logprobs = false;  // The prompt's tokens too. It then reuses nothing from the cache.

@@ -3,12 +3,12 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "models/load_progress.h"
 #include "models/network.h"
 #include "ops/backend.h"
 
@@ -32,9 +32,6 @@ struct ModelInfo {
   size_t step_weight_bytes = 0;  // Those that every step reads.
   std::vector<CacheGeometry> caches;
 };
-
-// Called before each matrix, and at the end. It cancels the load by throwing.
-using LoadProgress = std::function<void(size_t loaded_bytes, size_t total_bytes)>;
 
 // A model of any family on one back end, which must outlive it.
 class Model {

@@ -4,14 +4,10 @@
 
 #include "base/tensor.h"
 #include "ops/batch.h"
+#include "ops/kv_format.h"
 #include "ops/linear.h"
 
 namespace sloop {
-
-enum class KvFormat : uint8_t {
-  bf16,
-  int8,  // Symmetric 8-bit codes with scales kept per token and head, or finer.
-};
 
 inline constexpr int kMaxHeadSize = 256;
 

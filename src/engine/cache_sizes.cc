@@ -1,0 +1,29 @@
+#include "engine/cache_sizes.h"
+
+#include <algorithm>
+
+namespace sloop {
+
+size_t layer_unit_bytes(const Backend& backend, const CacheGeometry& cache, KvFormat kv_format) {
+  if (const auto* attention = std::get_if<AttentionGeometry>(&cache)) {
+    return backend.kv_page_bytes(*attention, kv_format);
+  }
+  return backend.delta_state_bytes(std::get<DeltaGeometry>(cache));
+}
+
+size_t step_cache_bytes(const Model& model, KvFormat kv_format, int cached_tokens) {
+  const Backend& backend = model.backend();
+  size_t bytes = 0;
+  for (const CacheGeometry& cache : model.info().caches) {
+    if (const auto* attention = std::get_if<AttentionGeometry>(&cache)) {
+      const int held = cached_tokens + 1;
+      const int seen = attention->window > 0 ? std::min(held, attention->window) : held;
+      bytes += backend.kv_page_bytes(*attention, kv_format) * seen / kPageTokens;
+    } else {
+      bytes += 2 * backend.delta_state_bytes(std::get<DeltaGeometry>(cache));
+    }
+  }
+  return bytes;
+}
+
+}  // namespace sloop
