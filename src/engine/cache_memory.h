@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "engine/executor.h"
+#include "models/model.h"
 
 namespace sloop {
 

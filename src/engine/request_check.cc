@@ -5,6 +5,8 @@
 #include <limits>
 #include <vector>
 
+#include "models/model.h"
+
 namespace sloop {
 namespace {
 
