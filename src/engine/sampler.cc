@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "models/model.h"
+
 namespace sloop {
 namespace {
 
