@@ -29,9 +29,15 @@ class ChatService {
   [[nodiscard]] const PromptBuilder& prompt_builder() const { return builder_; }
   [[nodiscard]] Engine& engine() const { return *engine_; }
   [[nodiscard]] int context_tokens() const { return engine_->plan().options.context_tokens; }
+  [[nodiscard]] Abilities abilities() const { return builder_.abilities(); }
+
+  // The prompt_tokens that submit() would report, even where they overflow the context.
+  [[nodiscard]] size_t count_tokens(ChatInput input) const {
+    return builder_.build(std::move(input)).tokens.size();
+  }
 
   // Renders and tokenises on the caller's thread, which takes long for a long prompt. If it throws
-  // (PromptTooLong, a Refusal or another Error), the listener is never called.
+  // (PromptTooLong, SchemaError, a Refusal or another Error), the listener is never called.
   void submit(CompletionRequest request, std::shared_ptr<ReplyListener> listener);
   void cancel_all();
 

@@ -29,6 +29,7 @@ struct Message {
   std::vector<ToolCall> tool_calls;
   std::string tool_call_id;  // Of the call that a tool message answers.
   std::string name;          // Of the tool or the speaker, where given.
+  bool is_error = false;     // The tool failed.
 };
 
 inline Message text_message(Role role, std::string text) {
@@ -41,13 +42,16 @@ enum class Thinking { model_default, on, off };
 struct Conversation {
   std::vector<Message> messages;
   // Each is a JSON object, {"type": "function", "function": {...}}. It is kept as text because
-  // templates print it, and its key order is part of the prompt.
+  // templates print it, and its key order is part of the prompt. "strict": true in the function
+  // holds its arguments to its "parameters".
   std::vector<std::string> tools;
   Thinking thinking = Thinking::model_default;
   // More variables for the template, such as reasoning_effort: a JSON object.
   std::string template_options = "{}";
   // Whether the prompt ends by opening the assistant's turn.
   bool open_reply = true;
+  // The last message is the assistant's, and the reply carries on its text without repeating it.
+  bool continue_reply = false;
 };
 
 }  // namespace sloop

@@ -73,6 +73,12 @@ PromptBuilder::PromptBuilder(const ChatFormat& format)
       efforts_(probe_efforts()),
       turn_mark_(probe_turn_mark()) {}
 
+Abilities PromptBuilder::abilities() const {
+  const std::string off = try_render(question(Thinking::off)).value_or("");
+  const std::string on = try_render(question(Thinking::on)).value_or("");
+  return {.tools = format_->has_template(), .thinking = on != off};
+}
+
 Prompt PromptBuilder::build(ChatInput input) const {
   Conversation& conversation = input.conversation;
   if (!keeps_later_instructions_) {

@@ -21,6 +21,7 @@ class PromptBuilder {
   // The format must outlive the builder.
   explicit PromptBuilder(const ChatFormat& format);
 
+  [[nodiscard]] Abilities abilities() const;
   [[nodiscard]] Prompt build(ChatInput input) const;
   // The lengths of the prompt's prefixes at which the next prompt is likeliest to part from it.
   [[nodiscard]] std::vector<int> turn_ends(std::span<const int32_t> prompt,
