@@ -4,6 +4,7 @@ BUILD ?= build
 PREFIX ?= /usr/local
 CMAKE_OPTIONS ?=
 JOBS ?= $(shell tools/build_jobs.sh)
+FUZZ_SECONDS ?= 600
 ARCHITECTURES ?= 87;89;90a;110;120a
 
 # These reach the script through the environment, unexpanded by make or by a shell.
@@ -16,7 +17,7 @@ export CMAKE_GENERATOR ?= Ninja
 # Lets clones in different folders share the compiler cache.
 export CCACHE_BASEDIR ?= $(CURDIR)
 
-.PHONY: all run install test lint format architectures clean configure-tests
+.PHONY: all run install test lint format fuzz architectures clean configure-tests
 # The targets share one build folder, and CMake builds in parallel by itself.
 .NOTPARALLEL:
 
@@ -47,6 +48,14 @@ lint: configure-tests
 format:
 	@tools/setup.sh lint python
 	tools/lint.sh format
+
+fuzz:
+	@test -f "tests/fuzz/$(FUZZER).cc" || { echo "Set FUZZER to one of:" \
+	  $(basename $(notdir $(wildcard tests/fuzz/*.cc))) >&2; exit 1; }
+	@tools/setup.sh build fuzz python
+	CXX=clang++-19 cmake -B "$(BUILD)/fuzz" --log-level=NOTICE -DSLOOP_FUZZ=ON -DSLOOP_CUDA=OFF
+	cmake --build "$(BUILD)/fuzz" --parallel $(JOBS) --target "$(FUZZER)_fuzzer"
+	tools/fuzz.sh "$(BUILD)/fuzz" "$(FUZZER)" "$(FUZZ_SECONDS)"
 
 # Compiles the kernels for every supported GPU. It needs CUDA 13, and no GPU.
 architectures:

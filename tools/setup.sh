@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
-# Usage: setup.sh [build] [test] [lint] [python]
+# Usage: setup.sh [build] [test] [lint] [fuzz] [python]
 # Installs whatever the named groups lack, and touches nothing when they are complete.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-# Debian package, then the program or <header> that shows it is there.
+# Debian package, then the program, file or <header> that shows it is there.
 declare -rA packages=(
   [build]="
     g++                   ${CXX:-c++}
@@ -26,16 +26,22 @@ declare -rA packages=(
     prometheus-cpp-dev    <prometheus/histogram.h>"
   [test]="
     libgtest-dev          <gtest/gtest.h>
-    libgmock-dev          <gmock/gmock.h>"
+    libgmock-dev          <gmock/gmock.h>
+    chromium              chromium"
   [lint]="
     clang-format-19       clang-format-19
     clang-tidy-19         clang-tidy-19
     shellcheck            shellcheck"
+  [fuzz]="
+    clang-19              clang++-19
+    libclang-rt-19-dev    /usr/lib/llvm-19/lib/clang/19/share/asan_ignorelist.txt"
 )
 
 is_present() {
   if [[ $1 == "<"* ]]; then
     printf '#if !__has_include(%s)\n#error\n#endif\n' "$1" | "${CXX:-c++}" -E -x c++ - &>/dev/null
+  elif [[ $1 == /* && -f $1 ]]; then
+    true
   else
     command -v "$1" >/dev/null
   fi
@@ -63,31 +69,27 @@ install_group() {
     if [[ -n $package ]] && ! is_present "$evidence"; then
       missing+=("$package")
     fi
-  done <<<"${packages[$1]?is not a group; use build, test, lint or python}"
+  done <<<"${packages[$1]?is not a group; use build, test, lint, fuzz or python}"
   if ((${#missing[@]} > 0)); then
     install_packages "${missing[@]}"
   fi
 }
 
 # conda-forge has a PyTorch for the CPU alone. PyPI's brings several GB of CUDA libraries.
-install_with_micromamba() {
-  local action=create requirements
+create_with_micromamba() {
+  local action=create
   if [[ -d .venv/conda-meta ]]; then
     action=install
   fi
-  mapfile -t requirements < <(sed -E '/^#/d; s/^torch==(.*)/pytorch=\1=cpu*/' tools/requirements.txt)
   micromamba "$action" --yes --quiet --prefix "$PWD/.venv" --channel conda-forge \
-    python=3.12 pip "${requirements[@]}"
+    python=3.12 pip "$(sed -nE 's/^torch==(.*)/pytorch=\1=cpu*/p' tools/requirements.txt)"
 }
 
-install_with_pip() {
-  if [[ ! -x .venv/bin/pip ]]; then
-    if ! python3 -c 'import ensurepip' &>/dev/null; then
-      install_packages python3-venv
-    fi
-    python3 -m venv .venv
+create_with_venv() {
+  if ! python3 -c 'import ensurepip' &>/dev/null; then
+    install_packages python3-venv
   fi
-  .venv/bin/python -m pip install --quiet --requirement tools/requirements.txt
+  python3 -m venv .venv
 }
 
 install_python() {
@@ -96,10 +98,11 @@ install_python() {
   fi
   echo "Installing the Python test environment in .venv" >&2
   if is_present micromamba && [[ ! -e .venv/pyvenv.cfg ]]; then
-    install_with_micromamba
-  else
-    install_with_pip
+    create_with_micromamba
+  elif [[ ! -x .venv/bin/pip ]]; then
+    create_with_venv
   fi
+  .venv/bin/python -m pip install --quiet --requirement tools/requirements.txt
   cp tools/requirements.txt .venv/installed.txt
 }
 
