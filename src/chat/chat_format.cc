@@ -6,6 +6,7 @@
 #include "chat/chat_settings.h"
 #include "chat/chat_template.h"
 #include "chat/output_parser.h"
+#include "weights/checkpoint.h"
 
 namespace sloop {
 namespace {
@@ -38,9 +39,10 @@ void refuse_media(const Conversation& conversation) {
 
 }  // namespace
 
-ChatFormat ChatFormat::load(const std::filesystem::path& folder) {
-  const ChatSettings settings = read_chat_settings(folder);
-  std::unique_ptr<Tokenizer> tokenizer = load_tokenizer(folder);
+ChatFormat ChatFormat::load(const std::filesystem::path& model) {
+  const std::unique_ptr<Checkpoint> checkpoint = open_checkpoint(model);
+  const ChatSettings settings = read_chat_settings(*checkpoint);
+  std::unique_ptr<Tokenizer> tokenizer = load_tokenizer(*checkpoint);
   ChatFormat format;
   format.sampling_defaults_ = settings.sampling;
 

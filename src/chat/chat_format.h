@@ -23,7 +23,7 @@ struct Prompt {
 // How one checkpoint talks: its tokenizer, chat template, stop tokens and sampling defaults.
 class ChatFormat {
  public:
-  static ChatFormat load(const std::filesystem::path& folder);
+  static ChatFormat load(const std::filesystem::path& model);
   // ChatML over the byte tokenizer, with no stop tokens. For models with random weights.
   static ChatFormat plain_bytes();
 

@@ -23,9 +23,9 @@ const json& field(const json& object, const std::string& key) {
 // An absent file reads as an empty object.
 class SettingsFile {
  public:
-  explicit SettingsFile(const std::filesystem::path& path)
-      : name_(path.string()),
-        root_(std::filesystem::exists(path) ? read_json_file(path) : json::object()) {
+  SettingsFile(const ModelFiles& files, const std::string& name)
+      : name_(files.origin(name)),
+        root_(files.has(name) ? parse_json(files.read(name), name_) : json::object()) {
     if (!root_.is_object()) {
       fail("{} does not hold a JSON object", name_);
     }
@@ -123,21 +123,21 @@ std::optional<TemplateSource> find_template(const SettingsFile& file, const std:
   return std::nullopt;
 }
 
-std::optional<TemplateSource> read_template_file(const std::filesystem::path& path) {
-  if (!std::filesystem::exists(path)) {
+std::optional<TemplateSource> read_template_file(const ModelFiles& files, const std::string& name) {
+  if (!files.has(name)) {
     return std::nullopt;
   }
-  return TemplateSource{read_text_file(path), path.string()};
+  return TemplateSource{files.read(name), files.origin(name)};
 }
 
-void read_templates(const std::filesystem::path& folder, const SettingsFile& tokenizer_config,
+void read_templates(const ModelFiles& files, const SettingsFile& tokenizer_config,
                     ChatSettings& settings) {
-  settings.chat_template = read_template_file(folder / "chat_template.jinja");
-  settings.tool_template = read_template_file(folder / "additional_chat_templates/tool_use.jinja");
+  settings.chat_template = read_template_file(files, "chat_template.jinja");
+  settings.tool_template = read_template_file(files, "additional_chat_templates/tool_use.jinja");
   if (settings.chat_template) {
     return;
   }
-  const SettingsFile separate(folder / "chat_template.json");
+  const SettingsFile separate(files, "chat_template.json");
   const SettingsFile& file = separate["chat_template"].is_null() ? tokenizer_config : separate;
   settings.chat_template = find_template(file, "default");
   settings.tool_template = find_template(file, "tool_use");
@@ -145,10 +145,10 @@ void read_templates(const std::filesystem::path& folder, const SettingsFile& tok
 
 }  // namespace
 
-ChatSettings read_chat_settings(const std::filesystem::path& folder) {
-  const SettingsFile generation(folder / "generation_config.json");
-  const SettingsFile model(folder / "config.json");
-  const SettingsFile tokenizer(folder / "tokenizer_config.json");
+ChatSettings read_chat_settings(const ModelFiles& files) {
+  const SettingsFile generation(files, "generation_config.json");
+  const SettingsFile model(files, "config.json");
+  const SettingsFile tokenizer(files, "tokenizer_config.json");
 
   ChatSettings settings = {.sampling = generation.empty() ? usual_sampling(model)
                                                           : read_sampling(generation)};
@@ -156,8 +156,8 @@ ChatSettings read_chat_settings(const std::filesystem::path& folder) {
   add_stop_tokens(model, model["eos_token_id"], settings.stop_tokens);
   add_stop_tokens(model, field(model["text_config"], "eos_token_id"), settings.stop_tokens);
   add_named_tokens(tokenizer, settings.named_tokens);
-  add_named_tokens(SettingsFile(folder / "special_tokens_map.json"), settings.named_tokens);
-  read_templates(folder, tokenizer, settings);
+  add_named_tokens(SettingsFile(files, "special_tokens_map.json"), settings.named_tokens);
+  read_templates(files, tokenizer, settings);
   return settings;
 }
 

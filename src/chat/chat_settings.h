@@ -1,12 +1,12 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "base/model_files.h"
 #include "ops/sample.h"
 
 namespace sloop {
@@ -25,6 +25,6 @@ struct ChatSettings {
   SamplingSettings sampling;
 };
 
-ChatSettings read_chat_settings(const std::filesystem::path& folder);
+ChatSettings read_chat_settings(const ModelFiles& files);
 
 }  // namespace sloop

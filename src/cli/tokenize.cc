@@ -5,6 +5,7 @@
 #include "cli/download_display.h"
 #include "hub/resolve.h"
 #include "text/tokenizer/tokenizer.h"
+#include "weights/checkpoint.h"
 
 namespace sloop::cli {
 namespace {
@@ -12,7 +13,8 @@ namespace {
 std::unique_ptr<Tokenizer> open_tokenizer(const std::string& model) {
   const auto settings = hub::Settings::from_environment();
   DownloadDisplay display(settings);
-  return load_tokenizer(hub::resolve(model, {.text = true}, settings, display.observer()));
+  return load_tokenizer(
+      *open_checkpoint(hub::resolve(model, {.text = true}, settings, display.observer())));
 }
 
 }  // namespace

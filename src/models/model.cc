@@ -17,18 +17,17 @@
 namespace sloop {
 namespace {
 
-Config open_config(const ModelOptions& options) {
-  std::error_code ignored;
-  const auto status = std::filesystem::status(options.source, ignored);
-  if (is_directory(status)) {
-    const auto path = std::filesystem::path(options.source) / "config.json";
-    return {read_text_file(path), path.string()};
+// Random weights need only a config, and then there may be no checkpoint.
+std::unique_ptr<Checkpoint> find_checkpoint(const ModelOptions& options) {
+  return options.random_weights && !is_checkpoint(options.source) ? nullptr
+                                                                  : open_checkpoint(options.source);
+}
+
+Config open_config(const ModelOptions& options, const Checkpoint* checkpoint) {
+  if (checkpoint != nullptr) {
+    return {checkpoint->read("config.json"), checkpoint->origin("config.json")};
   }
-  if (!options.random_weights) {
-    fail("{} is not a folder; a model is a folder with config.json and safetensors files",
-         options.source);
-  }
-  if (exists(status)) {
+  if (std::error_code ignored; std::filesystem::exists(options.source, ignored)) {
     return {read_text_file(options.source), options.source};
   }
   if (const std::optional<std::string> text = built_in_config(options.source)) {
@@ -38,23 +37,26 @@ Config open_config(const ModelOptions& options) {
        fmt::join(built_in_shapes(), ", "));
 }
 
-std::unique_ptr<WeightSource> open_weights(const ModelOptions& options, const Config& config) {
+std::unique_ptr<WeightSource> open_weights(const ModelOptions& options,
+                                           const Checkpoint* checkpoint, const Config& config) {
   if (options.random_weights) {
     return std::make_unique<RandomWeights>();
   }
   refuse_quantised(config);
-  return std::make_unique<Checkpoint>(options.source);
+  return checkpoint->open_weights();
 }
 
 }  // namespace
 
 struct Model::Parts {
   Parts(const Backend& backend, const ModelOptions& options)
-      : config(open_config(options)),
+      : checkpoint(find_checkpoint(options)),
+        config(open_config(options, checkpoint.get())),
         family(find_family(config)),
-        weights(open_weights(options, config)),
+        weights(open_weights(options, checkpoint.get(), config)),
         survey(*weights, backend) {}
 
+  std::unique_ptr<Checkpoint> checkpoint;
   Config config;
   Family family;
   std::unique_ptr<WeightSource> weights;
@@ -73,6 +75,10 @@ Model::Model(Backend& backend, const ModelOptions& options)
 }
 
 Model::~Model() = default;
+
+const Checkpoint* Model::checkpoint() const {
+  return parts_->checkpoint.get();
+}
 
 std::string Model::config_text() const {
   return parts_->config.canonical_text();

@@ -14,8 +14,10 @@
 
 namespace sloop {
 
+class Checkpoint;
+
 struct ModelOptions {
-  // A checkpoint's folder. With random weights, also a config file or a built-in shape.
+  // A checkpoint's path. With random weights, also a config file or a built-in shape.
   std::string source;
   bool random_weights = false;
   std::optional<WeightFormat> format;  // Empty: chosen by the model's size.
@@ -44,6 +46,8 @@ class Model {
 
   [[nodiscard]] Backend& backend() const { return backend_; }
   [[nodiscard]] const ModelInfo& info() const { return info_; }
+  // Null for a built-in shape or a bare config file.
+  [[nodiscard]] const Checkpoint* checkpoint() const;
   // Together they say which model this is. Random weights have no files.
   [[nodiscard]] std::string config_text() const;
   [[nodiscard]] std::vector<std::filesystem::path> weight_files() const;

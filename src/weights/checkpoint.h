@@ -1,41 +1,24 @@
 #pragma once
 
 #include <filesystem>
-#include <map>
-#include <string>
+#include <memory>
 
-#include "weights/safetensors.h"
+#include "base/model_files.h"
 #include "weights/weight_source.h"
 
 namespace sloop {
 
-// A Hugging Face folder: model.safetensors, or the shards that its index names.
-class Checkpoint final : public WeightSource {
+// The model that a user pointed at. Whatever its format, it looks like a Hugging Face folder: the
+// same small files, and tensors with the same names and meanings.
+class Checkpoint : public ModelFiles {
  public:
-  // Checks every shard's header, and reads none of the data.
-  explicit Checkpoint(std::filesystem::path folder);
-
-  [[nodiscard]] bool has(const std::string& name) const override { return tensors_.contains(name); }
-  [[nodiscard]] bool differ(const std::string& first, const std::string& second) const override;
-  [[nodiscard]] MatrixPart matrix(const std::string& name, int rows, int columns) const override;
-  [[nodiscard]] std::vector<float> values(const std::string& name, const Shape& shape,
-                                          Distribution random) const override;
-  [[nodiscard]] std::vector<std::filesystem::path> files() const override;
-  void drop_pages() const override;
-
- private:
-  struct Place {
-    const StoredTensor* tensor = nullptr;
-    std::string shard;
-  };
-
-  const SafetensorsFile& open_shard(const std::string& name);
-  void read_index(const std::filesystem::path& path);
-  [[nodiscard]] const StoredTensor& find(const std::string& name, const Shape& shape) const;
-
-  std::filesystem::path folder_;
-  std::map<std::string, SafetensorsFile> shards_;
-  std::map<std::string, Place> tensors_;
+  // Checks every header, and reads none of the data. The weights may outlive the checkpoint.
+  [[nodiscard]] virtual std::unique_ptr<WeightSource> open_weights() const = 0;
 };
+
+// Whether the path is of a kind that open_checkpoint() takes.
+bool is_checkpoint(const std::filesystem::path& path);
+
+std::unique_ptr<Checkpoint> open_checkpoint(const std::filesystem::path& path);
 
 }  // namespace sloop

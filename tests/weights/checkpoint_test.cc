@@ -1,4 +1,4 @@
-#include "weights/checkpoint.h"
+#include "weights/safetensors_weights.h"
 
 #include <array>
 
@@ -27,7 +27,7 @@ std::string sample_file() {
 class CheckpointTest : public testing::Test {
  protected:
   std::string error_of_opening() const {
-    return error_of([&] { const Checkpoint checkpoint(folder.path()); });
+    return error_of([&] { const SafetensorsWeights checkpoint(folder.path()); });
   }
 
   std::string error_of_file(const std::string& contents) const {
@@ -45,7 +45,7 @@ class CheckpointTest : public testing::Test {
 
 TEST_F(CheckpointTest, ReadsEachTypeFromUnalignedData) {
   folder.write("model.safetensors", sample_file());
-  const Checkpoint checkpoint(folder.path());
+  const SafetensorsWeights checkpoint(folder.path());
   for (const char* name : {"brain", "half", "full"}) {
     EXPECT_THAT(checkpoint.values(name, {2, 1}, {}), ElementsAre(1.5F, -2.0F)) << name;
     const MatrixSource source{.parts = {checkpoint.matrix(name, 2, 1)}, .columns = 1};
@@ -60,7 +60,7 @@ TEST_F(CheckpointTest, ReadsEachTypeFromUnalignedData) {
 
 TEST_F(CheckpointTest, NamesATensorThatIsMissingMisshapenOrQuantised) {
   folder.write("model.safetensors", sample_file());
-  const Checkpoint checkpoint(folder.path());
+  const SafetensorsWeights checkpoint(folder.path());
   EXPECT_THAT(error_of([&] { return checkpoint.matrix("absent", 2, 1); }), mentions("absent"));
   EXPECT_THAT(error_of([&] { return checkpoint.matrix("half", 1, 2); }),
               mentions("model.safetensors", "half", "[2, 1]", "[1, 2]"));
@@ -114,7 +114,7 @@ TEST_F(CheckpointTest, TakesEachTensorFromTheShardThatTheIndexNames) {
       "two", safetensors_bytes(R"({"full": {"dtype": "F32", "shape": [], "data_offsets": [0, 4]}})",
                                bytes_of(9.0F)));
   folder.write("model.safetensors.index.json", R"({"weight_map": {"full": "two", "half": "one"}})");
-  const Checkpoint checkpoint(folder.path());
+  const SafetensorsWeights checkpoint(folder.path());
   EXPECT_THAT(checkpoint.values("full", {}, {}), ElementsAre(9.0F));
   EXPECT_THAT(checkpoint.values("half", {2, 1}, {}), ElementsAre(1.5F, -2.0F));
 }

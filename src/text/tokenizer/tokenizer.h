@@ -1,12 +1,12 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <memory>
 #include <optional>
 #include <string_view>
 #include <vector>
 
+#include "base/model_files.h"
 #include "text/marked_text.h"
 
 namespace sloop {
@@ -48,7 +48,7 @@ class Tokenizer {
 };
 
 // Reads tokenizer.json, and the added tokens of tokenizer_config.json if it is there.
-std::unique_ptr<Tokenizer> load_tokenizer(const std::filesystem::path& folder);
+std::unique_ptr<Tokenizer> load_tokenizer(const ModelFiles& files);
 
 // Each byte is its own id. For models with random weights.
 std::unique_ptr<Tokenizer> make_byte_tokenizer();

@@ -323,30 +323,32 @@ std::unique_ptr<Tokenizer> read_tokenizer(dom::object root,
 
 // Gives `read` the file's top object, and puts the file's name into any error.
 template <typename Reader>
-auto read_object(const std::filesystem::path& path, const std::string& text, const Reader& read) {
+auto read_object(const std::string& origin, const std::string& text, const Reader& read) {
   dom::parser parser;
   dom::object root;
   if (const auto error = parser.parse(text).get(root)) {
-    fail("{} is not a valid JSON object: {}", path.string(), simdjson::error_message(error));
+    fail("{} is not a valid JSON object: {}", origin, simdjson::error_message(error));
   }
   try {
     return read(root);
   } catch (const Error& error) {
-    fail("{}: {}", path.string(), error.what());
+    fail("{}: {}", origin, error.what());
   }
 }
 
 }  // namespace
 
-std::unique_ptr<Tokenizer> load_tokenizer(const std::filesystem::path& folder) {
+std::unique_ptr<Tokenizer> load_tokenizer(const ModelFiles& files) {
   std::vector<AddedToken> config_tokens;
-  if (const auto config = folder / "tokenizer_config.json"; std::filesystem::exists(config)) {
+  if (const std::string config = "tokenizer_config.json"; files.has(config)) {
+    const std::string origin = files.origin(config);
     // simdjson refuses the 31-digit integer that transformers saves as model_max_length; written
     // again, it is a float.
-    config_tokens = read_object(config, read_json_file(config).dump(), read_config_tokens);
+    config_tokens =
+        read_object(origin, parse_json(files.read(config), origin).dump(), read_config_tokens);
   }
-  const std::filesystem::path path = folder / "tokenizer.json";
-  return read_object(path, read_text_file(path, kMaxFileBytes),
+  const std::string name = "tokenizer.json";
+  return read_object(files.origin(name), files.read(name, kMaxFileBytes),
                      [&](dom::object root) { return read_tokenizer(root, config_tokens); });
 }
 
