@@ -16,6 +16,7 @@ add_executable(sloop
   console.cc
   devices.cc
   download_display.cc
+  eval.cc
   interrupt.cc
   line_reader.cc
   loading.cc
@@ -35,4 +36,4 @@ target_link_libraries(sloop PRIVATE
 set_target_properties(sloop PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 set_source_files_properties(main.cc PROPERTIES COMPILE_DEFINITIONS SLOOP_VERSION="${PROJECT_VERSION}")
 # These run once, and their libraries take far longer to compile when optimised.
-set_source_files_properties(bench_report.cc devices.cc main.cc PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(bench_report.cc devices.cc eval.cc main.cc PROPERTIES COMPILE_OPTIONS -O0)

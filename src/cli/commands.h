@@ -56,6 +56,16 @@ struct LogitsOptions {
   std::string output_file;
 };
 
+struct EvalOptions {
+  std::string text_file;
+  std::optional<std::string> reference;
+  std::optional<WeightFormat> reference_format = WeightFormat::bf16;
+  int window = 512;
+  std::optional<int> warm_up;  // Empty: half a window.
+  size_t max_windows = SIZE_MAX;
+  bool decode = false;
+};
+
 struct BenchOptions {
   std::optional<std::string> workloads;  // Names with commas between them.
   int runs = 3;
@@ -70,6 +80,7 @@ int batch(const OpenOptions& open_options, ServiceOptions service_options,
           const BatchOptions& options);
 void pull(const std::string& name);
 void logits(const OpenOptions& open_options, const LogitsOptions& options);
+void eval(const OpenOptions& open_options, const EvalOptions& options, bool json);
 void tokenize(const std::string& model, bool random_weights);
 void bench(const OpenOptions& open_options, const BenchOptions& options, bool json);
 void devices(bool json);

@@ -32,6 +32,7 @@ struct Arguments {
   ServeOptions serve;
   BatchOptions batch;
   LogitsOptions logits;
+  EvalOptions eval;
   BenchOptions bench;
   bool json = false;
   int exit_status = 0;
@@ -112,6 +113,13 @@ CLI::Option* add_choice(CLI::App& command, const std::string& flag, Value& targe
   return command.add_option_function<std::string>(flag, store, help)->type_name(names);
 }
 
+Choices<std::optional<WeightFormat>> weight_formats() {
+  auto formats =
+      named<std::optional<WeightFormat>>(WeightFormat::q4, WeightFormat::q8, WeightFormat::bf16);
+  formats.emplace(formats.begin(), "auto", std::nullopt);
+  return formats;
+}
+
 void add_model_name(CLI::App& command, OpenOptions& options) {
   add_text(command, "MODEL", "", options.model,
            "A checkpoint's folder, or a hub name: OWNER/NAME[@REVISION]")
@@ -124,10 +132,7 @@ void add_model_flags(CLI::App& command, OpenOptions& options) {
   add_choice(command, "--device", options.backend.device,
              {{"auto", "auto"}, {"cuda", "cuda"}, {"cpu", "cpu"}},
              "Where to run; auto takes a GPU if one works");
-  auto formats =
-      named<std::optional<WeightFormat>>(WeightFormat::q4, WeightFormat::q8, WeightFormat::bf16);
-  formats.emplace(formats.begin(), "auto", std::nullopt);
-  add_choice(command, "--weights", options.format, formats,
+  add_choice(command, "--weights", options.format, weight_formats(),
              "Quantise on load; auto is q8 below 2B parameters, else q4");
   add_choice(command, "--kv", options.engine.kv_format,
              named<KvFormat>(KvFormat::bf16, KvFormat::int8),
@@ -279,6 +284,28 @@ void add_logits(CLI::App& app, Arguments& arguments) {
   command.callback([&] { logits(arguments.open, arguments.logits); });
 }
 
+void add_eval(CLI::App& app, Arguments& arguments) {
+  CLI::App& command = *app.add_subcommand(
+      "eval", "Measure perplexity on a text, and the divergence from a reference model");
+  EvalOptions& options = arguments.eval;
+  add_text(command, "--text", "FILE", options.text_file, "The text; - is stdin")->required();
+  CLI::Option* reference = add_text(command, "--reference", "MODEL", options.reference,
+                                    "Adds KL divergence and top-1 agreement");
+  add_choice(command, "--reference-weights", options.reference_format, weight_formats(),
+             "Its format (bf16)")
+      ->needs(reference);
+  add_number<int>(command, "--window", options.window, {2, kMostTokens},
+                  "Tokens in each piece of the text (512)");
+  add_number<int>(command, "--warm-up", options.warm_up, {0, kMostTokens},
+                  "First positions of each that are not scored (half)");
+  add_number<size_t>(command, "--max-windows", options.max_windows, {1, kMostTokens},
+                     "Stop after N of them (the whole text)");
+  command.add_flag("--decode", options.decode, "Score through the decode path, token by token");
+  command.add_flag("--json", arguments.json, "Print JSON");
+  add_model_flags(command, arguments.open);
+  command.callback([&] { eval(arguments.open, arguments.eval, arguments.json); });
+}
+
 void add_tokenize(CLI::App& app, Arguments& arguments) {
   CLI::App& command = *app.add_subcommand(
       "tokenize", "Turn stdin into a JSON array of token ids, adding no special tokens");
@@ -332,6 +359,7 @@ int parse_and_run(int count, char** words) {
   add_batch(app, arguments);
   add_pull(app, arguments);
   add_logits(app, arguments);
+  add_eval(app, arguments);
   add_tokenize(app, arguments);
   add_bench(app, arguments);
   add_devices(app, arguments);

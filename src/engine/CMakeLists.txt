@@ -7,6 +7,7 @@ sloop_library(engine
     cache_memory.cc
     cache_sizes.cc
     engine.cc
+    evaluation.cc
     executor.cc
     inbox.cc
     job.cc
