@@ -3,6 +3,8 @@ find_package(nlohmann_json REQUIRED)
 pkg_check_modules(LIBCRYPTO REQUIRED IMPORTED_TARGET libcrypto)
 pkg_check_modules(PROMETHEUS REQUIRED IMPORTED_TARGET prometheus-cpp-core)
 
+add_subdirectory(page)
+
 sloop_library(server
   SOURCES
     access.cc
@@ -13,7 +15,7 @@ sloop_library(server
     metrics.cc
     openai/requests.cc
     openai/responses.cc
-  LINK sloop_chat Boost::headers nlohmann_json::nlohmann_json PkgConfig::LIBCRYPTO
+  LINK sloop_chat sloop_page Boost::headers nlohmann_json::nlohmann_json PkgConfig::LIBCRYPTO
     PkgConfig::PROMETHEUS)
 # Nearly all of their time is the kernel's or the allocator's, and -O2 doubles the time to compile.
 set_source_files_properties(http_server.cc openai/responses.cc PROPERTIES COMPILE_OPTIONS -O1)

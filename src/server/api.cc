@@ -12,6 +12,7 @@
 #include "server/metrics.h"
 #include "server/openai/requests.h"
 #include "server/openai/responses.h"
+#include "server/page/page.h"
 #include "text/tokenizer/stream_decoder.h"
 
 namespace sloop::server {
@@ -104,6 +105,10 @@ void Api::Routes::handle(Request request, const std::shared_ptr<Responder>& resp
       {"/health", &Routes::health},
       {"/metrics", &Routes::metrics},
   };
+  if (std::optional<Response> file = page_file(request.path);
+      file && (request.method == "GET" || request.method == "HEAD")) {
+    return responder->send(*std::move(file));
+  }
   std::string_view path = request.path;
   path.remove_suffix(path.ends_with('/') ? 1 : 0);
   const auto route = routes.find(path.starts_with("/v1/models/") ? "/v1/models/NAME" : path);
