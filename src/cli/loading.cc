@@ -52,18 +52,6 @@ std::unique_ptr<Engine> load_engine(const OpenedModel& opened, const MemoryPlan&
   });
 }
 
-std::string_view name_of(WeightFormat format) {
-  switch (format) {
-    case WeightFormat::q4:
-      return "q4";
-    case WeightFormat::q8:
-      return "q8";
-    case WeightFormat::bf16:
-      return "bf16";
-  }
-  return {};
-}
-
 std::string_view name_of(KvFormat format) {
   switch (format) {
     case KvFormat::bf16:

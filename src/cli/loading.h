@@ -19,7 +19,6 @@ std::unique_ptr<Engine> load_engine(const OpenedModel& opened, const MemoryPlan&
                                     const ServingOptions& serving,
                                     std::shared_ptr<CacheStore> store = {});
 
-std::string_view name_of(WeightFormat format);
 std::string_view name_of(KvFormat format);
 std::string_view name_of(GraphMode mode);
 

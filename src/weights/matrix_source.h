@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/tensor.h"
+#include "weights/encoding.h"
 #include "weights/formats.h"
 
 namespace sloop {
@@ -12,10 +13,25 @@ namespace sloop {
 // Rows of weights as a checkpoint stores them, or the recipe for random ones.
 struct MatrixPart {
   int rows = 0;
-  const void* data = nullptr;  // Host memory, row-major, perhaps unaligned. Null: random weights.
-  ScalarType type = ScalarType::bf16;
-  uint64_t seed = 0;    // Of random weights.
-  float deviation = 0;  // Of random weights.
+  // The whole stored tensor, in host memory and perhaps unaligned. Null: random weights.
+  const void* data = nullptr;
+  ScalarType type = ScalarType::bf16;  // Of plain weights.
+  uint64_t seed = 0;                   // Of random weights.
+  float deviation = 0;                 // Of random weights.
+  Encoding encoding = Encoding::plain;
+  WeightFormat packed_format = WeightFormat::bf16;  // Of packed weights.
+  Scaling scaling;
+
+  // Row r is stored row first_row + r, or first_row + row_order[r] if there is an order.
+  int first_row = 0;
+  std::vector<int> row_order;
+  std::vector<int> column_order;  // The stored column of each column. Empty: as stored.
+
+  [[nodiscard]] bool is_quantized() const { return encoding != Encoding::plain; }
+  [[nodiscard]] int stored_row(int row) const {
+    return first_row + (row_order.empty() ? row : row_order[row]);
+  }
+  [[nodiscard]] MatrixPart slice(int first, int count) const;
 };
 
 // Element `index` of a random part: nearly normal, and exact in BF16.
@@ -33,8 +49,11 @@ struct MatrixSource {
   std::vector<MatrixPart> parts;  // Stacked from the top.
   int columns = 0;
   WeightFormat format = WeightFormat::bf16;
-  // Two parts of equal height, gate then up, for Epilogue::silu_gate and for nothing else.
+  // The top half is gate rows and the bottom half up rows: for Epilogue::silu_gate and nothing
+  // else.
   bool gated = false;
+  // For each column, what an error there costs a quantiser. Empty: the same for all.
+  std::vector<float> importance;
 
   [[nodiscard]] int rows() const;
 

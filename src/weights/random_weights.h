@@ -13,6 +13,10 @@ class RandomWeights final : public WeightSource {
     return false;
   }
   [[nodiscard]] MatrixPart matrix(const std::string& name, int rows, int columns) const override;
+  [[nodiscard]] MatrixPart stacked(const std::string& name, int count, int rows,
+                                   int columns) const override {
+    return matrix(name, count * rows, columns);
+  }
   [[nodiscard]] std::vector<float> values(const std::string& name, const Shape& shape,
                                           Distribution random) const override;
   [[nodiscard]] std::vector<std::filesystem::path> files() const override { return {}; }

@@ -97,6 +97,12 @@ MatrixPart SafetensorsWeights::matrix(const std::string& name, int rows, int col
   return {.rows = rows, .data = tensor.bytes.data(), .type = *tensor.type};
 }
 
+MatrixPart SafetensorsWeights::stacked(const std::string& name, int count, int rows,
+                                       int columns) const {
+  const StoredTensor& tensor = find(name, {count, rows, columns});
+  return {.rows = count * rows, .data = tensor.bytes.data(), .type = *tensor.type};
+}
+
 std::vector<float> SafetensorsWeights::values(const std::string& name, const Shape& shape,
                                               Distribution /*random*/) const {
   const StoredTensor& tensor = find(name, shape);

@@ -18,6 +18,8 @@ class SafetensorsWeights final : public WeightSource {
   [[nodiscard]] bool has(const std::string& name) const override { return tensors_.contains(name); }
   [[nodiscard]] bool differ(const std::string& first, const std::string& second) const override;
   [[nodiscard]] MatrixPart matrix(const std::string& name, int rows, int columns) const override;
+  [[nodiscard]] MatrixPart stacked(const std::string& name, int count, int rows,
+                                   int columns) const override;
   [[nodiscard]] std::vector<float> values(const std::string& name, const Shape& shape,
                                           Distribution random) const override;
   [[nodiscard]] std::vector<std::filesystem::path> files() const override;

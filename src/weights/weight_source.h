@@ -15,7 +15,7 @@ struct Distribution {
   float deviation = 0;
 };
 
-// A model's tensors by name. Each lookup fails, naming the tensor, if it is missing, is quantised,
+// A model's tensors by name. Each lookup fails, naming the tensor, if it is missing
 // or has a shape other than the one asked for.
 class WeightSource {
  public:
@@ -30,6 +30,9 @@ class WeightSource {
 
   // Reads none of the data. The part is valid while this source lives.
   [[nodiscard]] virtual MatrixPart matrix(const std::string& name, int rows, int columns) const = 0;
+  // A tensor of [count, rows, columns], as one part of count * rows rows.
+  [[nodiscard]] virtual MatrixPart stacked(const std::string& name, int count, int rows,
+                                           int columns) const = 0;
   // A small tensor, widened.
   [[nodiscard]] virtual std::vector<float> values(const std::string& name, const Shape& shape,
                                                   Distribution random) const = 0;

@@ -9,6 +9,9 @@
 #include <random>
 #include <vector>
 
+#include "weights/formats/q4_quantize.h"
+#include "weights/formats/q8.h"
+
 namespace sloop::test {
 namespace {
 
@@ -30,7 +33,7 @@ std::vector<Group> sample_groups() {
 
 Group through_q4(const Group& values) {
   std::array<uint8_t, kGroupSize> codes{};
-  const uint16_t header = q4::quantize(values.data(), codes.data());
+  const uint16_t header = q4::quantize(values.data(), nullptr, codes.data());
   EXPECT_LE(std::ranges::max(codes), 15);
   Group decoded{};
   std::ranges::transform(codes, decoded.begin(),

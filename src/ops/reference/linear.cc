@@ -4,6 +4,9 @@
 #include <cmath>
 #include <numeric>
 
+#include "weights/formats/q4_quantize.h"
+#include "weights/formats/q8.h"
+
 namespace sloop::reference {
 namespace {
 
@@ -29,12 +32,15 @@ std::vector<float> resident_row(const MatrixSource& source, int row) {
   source.read_row(row, values);
   switch (source.format) {
     case WeightFormat::q4:
-      round_to_groups<uint8_t>(values, q4::quantize, q4::decode);
+      round_to_groups<uint8_t>(
+          values,
+          [](const float* group, uint8_t* codes) { return q4::quantize(group, nullptr, codes); },
+          q4::decode);
       break;
     case WeightFormat::q8:
       round_to_groups<int8_t>(values, q8::quantize, q8::decode);
       break;
-    case WeightFormat::bf16:
+    default:
       for (float& value : values) {
         value = bf16_to_float(float_to_bf16(value));
       }

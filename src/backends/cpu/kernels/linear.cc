@@ -6,6 +6,7 @@
 
 #include "backends/cpu/kernels/kernels.h"
 #include "backends/cpu/kernels/panel.h"
+#include "weights/formats/q4.h"
 
 SLOOP_BEGIN_KERNELS
 namespace {
@@ -287,7 +288,7 @@ void linear(ThreadPool& pool, const Linear& op, std::byte* scratch) {
       return run<IntegerProduct<Q4>>(pool, op, scratch);
     case WeightFormat::q8:
       return run<IntegerProduct<Q8>>(pool, op, scratch);
-    case WeightFormat::bf16:
+    default:
       return run<FloatProduct>(pool, op, scratch);
   }
 }

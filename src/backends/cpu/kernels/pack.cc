@@ -6,6 +6,8 @@
 
 #include "backends/cpu/kernels/kernels.h"
 #include "backends/cpu/kernels/panel.h"
+#include "weights/formats/q4_quantize.h"
+#include "weights/formats/q8.h"
 
 SLOOP_BEGIN_KERNELS
 namespace {
@@ -38,7 +40,7 @@ class BlockRow {
 
 void write_group(const float* values, BlockRow<WeightFormat::q4> row) {
   std::array<uint8_t, kGroupSize> codes;
-  row.half(0) = q4::quantize(values, codes.data());
+  row.half(0) = q4::quantize(values, nullptr, codes.data());
   for (int vector = 0; vector < row.kTileVectors; ++vector) {
     uint64_t eight = 0;
     std::memcpy(&eight, &codes[vector * sizeof(eight)], sizeof(eight));
@@ -128,7 +130,7 @@ void pack(ThreadPool& pool, const MatrixSource& source, const PackedMatrix& matr
       return pack_as<WeightFormat::q4>(pool, source, matrix);
     case WeightFormat::q8:
       return pack_as<WeightFormat::q8>(pool, source, matrix);
-    case WeightFormat::bf16:
+    default:
       return pack_as<WeightFormat::bf16>(pool, source, matrix);
   }
 }
@@ -143,7 +145,7 @@ void embed(ThreadPool& pool, const Embed& op) {
         return read_row<WeightFormat::q4>(table, token, values);
       case WeightFormat::q8:
         return read_row<WeightFormat::q8>(table, token, values);
-      case WeightFormat::bf16:
+      default:
         return read_row<WeightFormat::bf16>(table, token, values);
     }
   });

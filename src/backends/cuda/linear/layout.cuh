@@ -15,16 +15,15 @@
 
 #include "backends/cuda/instructions.cuh"
 #include "ops/backend.h"
-#include "weights/formats.h"
+#include "weights/formats/q4_quantize.h"
+#include "weights/formats/q8.h"
 
 namespace sloop::cuda {
 
 inline constexpr int kStripRows = 32;
 inline constexpr int kTilesPerBlock = 2;
 inline constexpr int kTileRows = 16;
-inline constexpr int kBlockColumns = 64;
 inline constexpr int kStepsPerBlock = 4;
-inline constexpr int kGroupsPerBlock = kBlockColumns / kGroupSize;
 inline constexpr int kQuadsPerStrip = 8;
 
 // A matrix as kernels see it.
@@ -112,7 +111,7 @@ struct Q4Tile : LaneTile<1, true> {
 
   __device__ static uint16_t quantize(const float* values, uint16_t* codes) {
     uint8_t nibbles[kGroupSize];
-    const uint16_t header = q4::quantize(values, nibbles);
+    const uint16_t header = q4::quantize(values, nullptr, nibbles);
     for (int index = 0; index < kGroupSize; ++index) {
       codes[index] = nibbles[index];
     }
@@ -224,7 +223,7 @@ auto visit_format(WeightFormat format, Visitor visit) {
       return visit(Q4Tile{});
     case WeightFormat::q8:
       return visit(Q8Tile{});
-    case WeightFormat::bf16:
+    default:
       break;
   }
   return visit(Bf16Tile{});

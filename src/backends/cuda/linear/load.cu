@@ -16,7 +16,13 @@ constexpr size_t kStagingBytes = size_t{64} << 20;
 struct Piece {
   int first_row = 0;  // In the stack of parts.
   int first_in_part = 0;
-  MatrixPart part;  // `rows` and `data` describe only this piece, staged on the card.
+  struct {
+    int rows;
+    const void* data;  // Staged on the card.
+    ScalarType type;
+    uint64_t seed;
+    float deviation;
+  } part;
 };
 
 // The source rows of a run of strips.
@@ -42,7 +48,7 @@ struct Slab {
     }
     for (int index = 0; index < piece_count; ++index) {
       const Piece& piece = pieces[index];
-      const MatrixPart& part = piece.part;
+      const auto& part = piece.part;
       const int64_t piece_row = row - piece.first_row;
       if (piece_row < 0 || piece_row >= part.rows) {
         continue;
@@ -99,13 +105,16 @@ Slab stage_slab(const Context& context, const MatrixSource& source, int first_st
     const int end = std::min(wanted + strips * rows_per_strip, part.rows);
     if (first < end) {
       Piece& piece = slab.pieces[slab.piece_count++];
-      piece = {.first_row = part_first_row + first, .first_in_part = first, .part = part};
-      piece.part.rows = end - first;
+      piece = {.first_row = part_first_row + first,
+               .first_in_part = part.first_row + first,
+               .part = {end - first, nullptr, part.type, part.seed, part.deviation}};
       if (part.data != nullptr) {
         const size_t row_bytes = static_cast<size_t>(source.columns) * scalar_bytes(part.type);
-        check(cudaMemcpyAsync(staging, static_cast<const std::byte*>(part.data) + first * row_bytes,
-                              piece.part.rows * row_bytes, cudaMemcpyHostToDevice, context.stream),
-              "copying weights to the card");
+        check(
+            cudaMemcpyAsync(
+                staging, static_cast<const std::byte*>(part.data) + piece.first_in_part * row_bytes,
+                piece.part.rows * row_bytes, cudaMemcpyHostToDevice, context.stream),
+            "copying weights to the card");
         piece.part.data = staging;
         staging += piece.part.rows * row_bytes;
       }
