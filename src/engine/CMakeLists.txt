@@ -16,6 +16,7 @@ sloop_library(engine
     prefix_cache.cc
     prefix_keys.cc
     recording_cache.cc
+    reply_constraint.cc
     request_check.cc
     runner.cc
     sampler.cc
@@ -24,4 +25,5 @@ sloop_library(engine
     spill.cc
     step_buffer.cc
     swap.cc
+    token_masks.cc
   LINK sloop_models OpenSSL::Crypto)

@@ -30,8 +30,7 @@ void Sequence::start_sampling(const SamplingSettings& settings, std::span<const 
   sampling_ = settings;
   draws_ = static_cast<int32_t>(drawn.size());
   // The counts are as large as the vocabulary, and without a penalty they change nothing.
-  if (settings.presence_penalty != 0 || settings.frequency_penalty != 0 ||
-      settings.repetition_penalty != 1) {
+  if (settings.has_penalty()) {
     executor_.count_tokens(slot_, prompt, drawn);
   }
 }

@@ -16,6 +16,7 @@
 namespace sloop {
 
 class Executor;
+class ReplyConstraint;
 
 // One of an Executor's sequence slots, with its caches, for as long as this lives.
 class Sequence {
@@ -53,12 +54,14 @@ struct Feed {
   std::span<const int32_t> tokens;
   int outputs = 0;  // How many of the last tokens give logits.
   // The tokens that are known to follow the first of those. A step that samples draws a token for
-  // the output that is left, of which there may be one.
+  // each output that is left: at most one, and one more for each draft.
   std::span<const int32_t> targets;
-  std::span<const TokenValue> bias;  // For the draw. No token comes twice.
+  std::span<const TokenValue> bias;  // For the draws. No token comes twice.
   std::optional<int> alternatives;   // Asks for log probabilities, with this many.
+  ReplyConstraint* constraint = nullptr;
+  int drafts = 0;  // How many of the last tokens are guesses.
 
-  [[nodiscard]] bool draws() const { return outputs > std::ssize(targets); }
+  [[nodiscard]] int draws() const { return outputs - static_cast<int>(targets.size()); }
 };
 
 // What a sequence remembers comes in two units, each of which runs through all layers.

@@ -8,7 +8,11 @@ Transcript::Transcript(Request request, int context_tokens)
     : request_(std::move(request)),
       context_tokens_(context_tokens),
       tokens_(request_.prompt),
-      budget_applies_(request_.budget.has_value()) {}
+      budget_applies_(request_.budget.has_value()) {
+  if (request_.constraint) {
+    constraint_.emplace(request_.constraint, request_.stop_tokens);
+  }
+}
 
 std::optional<int32_t> Transcript::forced_token() const {
   const int over = budget_applies_ ? reply_size() - request_.budget->tokens : -1;
@@ -38,6 +42,9 @@ Feed Transcript::feed(Sequence& sequence, int count) {
     feed.bias = request_.logit_bias;
     feed.alternatives = scored ? request_.logprobs.value_or(0) : request_.logprobs;
   }
+  if (gives_token_ && constraint_) {
+    feed.constraint = &*constraint_;
+  }
   return feed;
 }
 
@@ -49,7 +56,7 @@ void Transcript::accept(std::optional<int32_t> draw, std::vector<TokenLogprobs> 
     if (draw) {
       drawn_.push_back(*draw);
     }
-    append(draw ? *draw : targets_.back(), logprobs, event);
+    append(draw ? *draw : targets_.back(), draw.has_value(), logprobs, event);
   }
   if (gives_token_ && !logprobs.empty()) {
     logprobs.pop_back();
@@ -57,8 +64,17 @@ void Transcript::accept(std::optional<int32_t> draw, std::vector<TokenLogprobs> 
   event.prompt_logprobs = std::move(logprobs);
 }
 
-void Transcript::append(int32_t token, std::vector<TokenLogprobs>& logprobs, Event& event) {
-  if (std::ranges::count(request_.stop_tokens, token) > 0) {
+void Transcript::append(int32_t token, bool drawn, std::vector<TokenLogprobs>& logprobs,
+                        Event& event) {
+  const bool stops = std::ranges::count(request_.stop_tokens, token) > 0;
+  if (constraint_ && !stops) {
+    constraint_->follow(token, drawn);
+  }
+  if (constraint_ && constraint_->error()) {
+    event.finish = {.reason = FinishReason::failed, .error = *constraint_->error()};
+    return;
+  }
+  if (stops) {
     event.finish = {.reason = FinishReason::stop_token, .stop_token = token};
     return;
   }

@@ -10,6 +10,7 @@
 
 #include "engine/executor.h"
 #include "engine/prefix_cache.h"
+#include "engine/reply_constraint.h"
 #include "engine/swap.h"
 
 namespace sloop {
@@ -35,13 +36,14 @@ class Transcript {
 
  private:
   [[nodiscard]] std::optional<int32_t> forced_token() const;
-  void append(int32_t token, std::vector<TokenLogprobs>& logprobs, Event& event);
+  void append(int32_t token, bool drawn, std::vector<TokenLogprobs>& logprobs, Event& event);
 
   Request request_;
   int context_tokens_;
   std::vector<int32_t> tokens_;
   std::vector<int32_t> drawn_;
   bool budget_applies_;
+  std::optional<ReplyConstraint> constraint_;
   // Of the last feed.
   std::vector<int32_t> targets_;
   bool gives_token_ = false;

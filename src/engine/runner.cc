@@ -60,7 +60,7 @@ void Runner::launch(RowRole role, std::span<const Feed> feeds) {
   const bool plain = Sampler::is_plain(feeds);
   run(step, plain);
   if (!plain) {
-    sampler_.run(feeds, step.draws, launched_draws_);
+    sampler_.run(feeds, step);
   }
 }
 
@@ -111,7 +111,7 @@ void Runner::check(RowRole role, std::span<const Feed> feeds, bool sample) const
     }
     if (sample) {
       // A draw changes the token counts that the sequence's next draw would read.
-      check_limit("draws from one sequence", feed.outputs - std::ssize(feed.targets), 1);
+      check_limit("draws from one sequence", feed.draws(), 1);
     }
     rows += count;
     outputs += feed.outputs;
@@ -151,7 +151,7 @@ StepBuffer::Tables Runner::advance(std::span<const Feed> feeds, bool sample) {
     }
     const int end = segment.first_row + segment.row_count;
     for (int row = end - feed.outputs; row < end; ++row) {
-      if (sample && feed.draws() && row == end - 1) {
+      if (sample && feed.draws() > 0 && row == end - 1) {
         tables.output_rows.push_back(row);
         tables.draws.push_back(sequence.next_draw());
       } else {
@@ -176,7 +176,7 @@ std::function<void()> Runner::work(const StepBuffer::Uploaded& step, bool draw) 
   return [this, step, draw] {
     model_.forward(step.batch, caches_.view());
     if (draw) {
-      sampler_.draw(step.draws, step.batch.shape.outputs);
+      sampler_.draw(step);
     }
   };
 }

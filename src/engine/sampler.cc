@@ -22,7 +22,8 @@ Sampler::Sampler(const Model& model, const EngineOptions& options)
       vocabulary_(options.usable_vocabulary),
       token_counts_(backend_, static_cast<size_t>(options.slots()) * vocabulary_),
       tokens_(backend_, options.outputs),
-      bias_(backend_, kBiasCapacity) {
+      bias_(backend_, kBiasCapacity),
+      masks_(backend_, options) {
   if (options.logprobs) {
     raw_logits_ = {backend_, ScalarType::f32, options.outputs, model.info().vocabulary};
     results_ = {backend_, result_count(options.outputs, kMaxAlternatives)};
@@ -31,7 +32,8 @@ Sampler::Sampler(const Model& model, const EngineOptions& options)
 
 size_t Sampler::bytes(const Model& model, const EngineOptions& options) {
   size_t total = sizeof(uint32_t) * options.slots() * options.usable_vocabulary +
-                 sizeof(int32_t) * options.outputs + sizeof(BiasEntry) * kBiasCapacity;
+                 sizeof(int32_t) * options.outputs + sizeof(BiasEntry) * kBiasCapacity +
+                 TokenMasks::bytes(options);
   if (options.logprobs) {
     total += DeviceTensor::bytes(ScalarType::f32, options.outputs, model.info().vocabulary) +
              sizeof(TokenValue) * result_count(options.outputs, kMaxAlternatives);
@@ -41,7 +43,8 @@ size_t Sampler::bytes(const Model& model, const EngineOptions& options) {
 
 bool Sampler::is_plain(std::span<const Feed> feeds) {
   return std::ranges::all_of(feeds, [](const Feed& feed) {
-    return feed.targets.empty() && feed.bias.empty() && !feed.alternatives;
+    return feed.targets.empty() && feed.bias.empty() && !feed.alternatives &&
+           feed.constraint == nullptr;
   });
 }
 
@@ -63,12 +66,16 @@ Tensor Sampler::usable(const Tensor& logits, int rows) const {
   return logits.first_rows(rows).first_columns(vocabulary_);
 }
 
-void Sampler::draw(const SampleRow* draws, int count) const {
-  if (count > 0) {
-    backend_.sample({.logits = usable(model_.logits(), count),
-                     .rows = draws,
-                     .token_counts = token_counts_.data(),
-                     .tokens = tokens_.data()});
+Sample Sampler::sample_op(const StepBuffer::Uploaded& step) const {
+  return {.logits = usable(model_.logits(), step.draw_count),
+          .rows = step.draws,
+          .token_counts = token_counts_.data(),
+          .tokens = tokens_.data()};
+}
+
+void Sampler::draw(const StepBuffer::Uploaded& step) const {
+  if (step.draw_count > 0) {
+    backend_.sample(sample_op(step));
   }
 }
 
@@ -76,11 +83,10 @@ void Sampler::add_bias(std::span<const Feed> feeds, int count) {
   std::vector<BiasEntry> entries;
   int row = 0;
   for (const Feed& feed : feeds) {
-    if (feed.draws()) {
+    for (const int end = row + feed.draws(); row < end; ++row) {
       for (const TokenValue& bias : feed.bias) {
         entries.push_back({row, bias.token, bias.value});
       }
-      ++row;
     }
   }
   for (std::span<const BiasEntry> rest = entries; !rest.empty();) {
@@ -92,7 +98,8 @@ void Sampler::add_bias(std::span<const Feed> feeds, int count) {
   }
 }
 
-void Sampler::run(std::span<const Feed> feeds, const SampleRow* draws, int count) {
+void Sampler::run(std::span<const Feed> feeds, const StepBuffer::Uploaded& step) {
+  const int count = step.draw_count;
   std::vector<int32_t> targets;
   std::optional<int> most;
   wanted_.clear();
@@ -111,7 +118,11 @@ void Sampler::run(std::span<const Feed> feeds, const SampleRow* draws, int count
                   DeviceTensor::bytes(ScalarType::f32, rows_, model_.info().vocabulary));
   }
   add_bias(feeds, count);
-  draw(draws, count);
+  if (count > 0) {
+    Sample op = sample_op(step);
+    masks_.attach(feeds, op);
+    backend_.sample(op);
+  }
   if (rows_ > 0) {
     tokens_.upload(targets, count);
     backend_.logprobs({.logits = usable(raw_logits_.view(), rows_),
@@ -141,7 +152,7 @@ std::vector<std::vector<TokenLogprobs>> Sampler::logprobs() const {
     for (int target = 0; target < wanted.targets; ++target) {
       take(target_row++);
     }
-    if (wanted.draws) {
+    for (int draw = 0; draw < wanted.draws; ++draw) {
       take(draw_row++);
     }
   }

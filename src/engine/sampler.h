@@ -7,6 +7,8 @@
 #include <vector>
 
 #include "engine/executor.h"
+#include "engine/step_buffer.h"
+#include "engine/token_masks.h"
 #include "ops/memory.h"
 
 namespace sloop {
@@ -24,9 +26,9 @@ class Sampler {
   void count_tokens(int slot, std::span<const int32_t> prompt, std::span<const int32_t> drawn);
 
   // Calls nothing but ops, so that it can be recorded.
-  void draw(const SampleRow* draws, int count) const;
-  // Bias, draws and log probabilities.
-  void run(std::span<const Feed> feeds, const SampleRow* draws, int count);
+  void draw(const StepBuffer::Uploaded& step) const;
+  // Bias, masks, draws and log probabilities. The masks are filled while the device is still busy.
+  void run(std::span<const Feed> feeds, const StepBuffer::Uploaded& step);
 
   [[nodiscard]] std::vector<int32_t> tokens(int count) const { return tokens_.download(count); }
   // Of the last run(), as Executor::collect_logprobs() gives them.
@@ -35,11 +37,12 @@ class Sampler {
  private:
   struct Wanted {
     int targets = 0;
-    bool draws = false;
+    int draws = 0;
     std::optional<int> alternatives;
   };
 
   [[nodiscard]] Tensor usable(const Tensor& logits, int rows) const;
+  [[nodiscard]] Sample sample_op(const StepBuffer::Uploaded& step) const;
   void add_bias(std::span<const Feed> feeds, int count);
 
   const Model& model_;
@@ -48,6 +51,7 @@ class Sampler {
   DeviceArray<uint32_t> token_counts_;
   DeviceArray<int32_t> tokens_;
   DeviceArray<BiasEntry> bias_;
+  TokenMasks masks_;
   // Only if the options allow log probabilities.
   DeviceTensor raw_logits_;
   DeviceArray<TokenValue> results_;

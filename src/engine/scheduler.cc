@@ -360,7 +360,7 @@ void Scheduler::collect() {
       cache_prompt(job);
     }
     Event event;
-    job.text.accept(feeds_[index].draws() ? std::optional(*draw++) : std::nullopt,
+    job.text.accept(feeds_[index].draws() > 0 ? std::optional(*draw++) : std::nullopt,
                     std::move(logprobs[index]), event);
     if (!job.first_token && job.prompt_left() == 0 && job.text.request().max_tokens != 0) {
       job.first_token = now;

@@ -40,7 +40,8 @@ StepBuffer::Uploaded StepBuffer::upload(RowRole role, const Tables& tables) {
                                     .rows = append(tables.rows),
                                     .segments = append(tables.segments),
                                     .output_rows = append(tables.output_rows)},
-                          .draws = append(tables.draws)};
+                          .draws = append(tables.draws),
+                          .draw_count = static_cast<int>(tables.draws.size())};
   device_.upload(packed_);
   return uploaded;
 }

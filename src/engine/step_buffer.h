@@ -22,6 +22,7 @@ class StepBuffer {
   struct Uploaded {
     Batch batch;  // Without its page table.
     const SampleRow* draws = nullptr;
+    int draw_count = 0;
   };
 
   StepBuffer(Backend& backend, const BatchLimits& limits) : device_(backend, bytes(limits)) {}

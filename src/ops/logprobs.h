@@ -43,7 +43,7 @@ struct Logprobs {
   Tensor logits;         // F32 [rows, tokens]. Left as they are.
   int alternatives = 0;  // At most kMaxAlternatives, and at most logits.columns.
   // The rest is in back-end memory.
-  const int32_t* tokens = nullptr;  // [rows]
+  const int32_t* tokens = nullptr;  // [rows]. A negative one stands for token 0.
   TokenValue* results = nullptr;    // [rows, 1 + alternatives]: the given token comes first.
 };
 

@@ -256,6 +256,87 @@ TEST_P(SampleTest, ARowDependsOnItsSeedAndNotOnItsBatch) {
   EXPECT_NE(draw(logits, {.top_p = 0.9F, .seed = 6}, 40), tokens);
 }
 
+// Sequences of four rows: a token and three drafts, of which the first `right` are what the
+// reference draws. Every other row has a mask.
+TEST_P(SampleTest, MasksAndDraftsGiveWhatOneCallForEachTokenWould) {
+  constexpr int kRows = 4;
+  for (const int vocabulary : {5, 1000, 4097}) {
+    const int words = divide_up(vocabulary, kMaskWordBits);
+    const Logits logits = random_values(vocabulary, vocabulary, 3);
+    Logits all_logits;
+    std::vector<SampleRow> rows;
+    std::vector<Row> batch_rows;
+    Tokens mask_indices;
+    Counts masks;
+    Tokens expected;
+    Counts expected_counts;
+    for (int sequence = 0; sequence < 3 * std::ssize(kSettings); ++sequence) {
+      const int right = sequence % kRows;
+      Counts counts(vocabulary);
+      int32_t input = 0;
+      for (int draw = 0; draw < kRows; ++draw) {
+        rows.push_back({kSettings[sequence % kSettings.size()], sequence, draw, draw});
+        batch_rows.push_back({.token = input});
+        all_logits.insert(all_logits.end(), logits.begin(), logits.end());
+        const bool masked = (sequence + draw) % 2 == 0;
+        mask_indices.push_back(masked ? static_cast<int32_t>(masks.size()) / words : kNoMask);
+        for (int word = 0; masked && word < words; ++word) {
+          masks.push_back(static_cast<uint32_t>(hash_counter(1, masks.size())) | 16);
+        }
+        const int32_t token = reference::sample(logits, counts, rows.back(),
+                                                std::span(masks).last(masked ? words : 0));
+        expected.push_back(draw <= right ? token : kRejected);
+        counts[token] += draw <= right ? 1 : 0;
+        input = draw == right ? token + 1 : token;
+      }
+      expected_counts.insert(expected_counts.end(), counts.begin(), counts.end());
+    }
+
+    const auto count = static_cast<int>(rows.size());
+    Tokens output_rows(count);
+    std::iota(output_rows.rbegin(), output_rows.rend(), 0);
+    std::ranges::reverse(batch_rows);
+    backend().reserve_scratch({.limits = {.outputs = count}, .vocabulary = vocabulary});
+    const DeviceTensor tensor(backend(), ScalarType::f32, count, vocabulary);
+    upload_tensor(backend(), tensor.view(), all_logits);
+    const DeviceArray<SampleRow> device_rows(backend(), rows);
+    const DeviceArray<Row> device_batch_rows(backend(), batch_rows);
+    const DeviceArray<int32_t> device_output_rows(backend(), output_rows);
+    const DeviceArray<int32_t> device_mask_indices(backend(), mask_indices);
+    const DeviceArray<uint32_t> device_masks(backend(), masks);
+    const DeviceArray<uint32_t> counts(backend(), expected_counts.size());
+    const DeviceArray<int32_t> tokens(backend(), count);
+    backend().sample(
+        {.logits = tensor.view(),
+         .rows = device_rows.data(),
+         .token_counts = counts.data(),
+         .tokens = tokens.data(),
+         .batch = {.rows = device_batch_rows.data(), .output_rows = device_output_rows.data()},
+         .mask_indices = device_mask_indices.data(),
+         .masks = device_masks.data()});
+    EXPECT_EQ(tokens.download(count), expected);
+    EXPECT_TRUE(counts.download(counts.size()) == expected_counts);
+  }
+}
+
+TEST_P(SampleTest, AGuessAmongTheFirstTokensReadsTheCountsAndLeavesThem) {
+  backend().reserve_scratch({.limits = {.outputs = 1}, .vocabulary = 5});
+  const DeviceTensor logits(backend(), ScalarType::f32, 1, 3);
+  upload_tensor(backend(), logits.view(), Logits{1, 3, 2});
+  const Counts before = {0, 0, 0, 0, 0, 0, 1, 0, 0, 0};
+  const DeviceArray<uint32_t> counts(backend(), before);
+  const DeviceArray<SampleRow> row(
+      backend(), std::array{SampleRow{{.temperature = 0, .presence_penalty = 2}, 1}});
+  const DeviceArray<int32_t> token(backend(), 1);
+  backend().sample({.logits = logits.view(),
+                    .rows = row.data(),
+                    .token_counts = counts.data(),
+                    .tokens = token.data(),
+                    .guess_vocabulary = 5});
+  EXPECT_THAT(token.download(1), ElementsAre(2));
+  EXPECT_EQ(counts.download(before.size()), before);
+}
+
 SLOOP_TEST_EVERY_BACKEND(SampleTest);
 
 }  // namespace

@@ -9,7 +9,8 @@
 #include "engine/logits.h"
 #include "tests/backends/backend_test.h"
 #include "tests/engine/map_store.h"
-#include "tests/engine/tiny_engine.h"
+#include "tests/engine/served.h"
+#include "tests/engine/sum_constraint.h"
 
 namespace sloop::test {
 namespace {
@@ -17,66 +18,6 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr std::array kFamilies = {"qwen3_5", "llama"};
-
-Request greedy(const Tokens& prompt, std::optional<int> max_tokens) {
-  return {.prompt = prompt, .sampling = {.temperature = 0}, .max_tokens = max_tokens};
-}
-
-// Asks for log probabilities, which show a change of one bit that the tokens would hide.
-Request scored(const Tokens& prompt, int max_tokens) {
-  Request request = greedy(prompt, max_tokens);
-  request.sampling.presence_penalty = 0.5;
-  request.logprobs = 1;
-  return request;
-}
-
-void expect_same_bits(const Outcome& actual, const Outcome& expected) {
-  ASSERT_EQ(actual.tokens, expected.tokens);
-  for (size_t index = 0; index < actual.logprobs.size(); ++index) {
-    ASSERT_EQ(actual.logprobs[index].chosen.value, expected.logprobs.at(index).chosen.value);
-  }
-}
-
-// The tags are indices.
-std::vector<Outcome> read_all(Inbox& inbox, size_t count) {
-  std::vector<Outcome> outcomes(count);
-  for (size_t finished = 0; finished < count;) {
-    std::vector<Event> events = inbox.wait(120s);
-    if (events.empty()) {
-      fail("the engine has gone silent");
-    }
-    for (Event& event : events) {
-      finished += event.finish ? 1 : 0;
-      outcomes.at(event.tag).add(std::move(event));
-    }
-  }
-  return outcomes;
-}
-
-struct Served {
-  Served(Backend& backend, const char* family, EngineOptions options,
-         const ServingOptions& serving = {}, std::shared_ptr<CacheStore> store = {})
-      : model(random_model(backend, tiny_config(family))),
-        engine(model, plan_memory(model, with_logprobs(options)), serving, std::move(store)) {}
-
-  static EngineOptions with_logprobs(EngineOptions options) {
-    options.logprobs = true;
-    return options;
-  }
-
-  std::vector<Outcome> answer_all(std::vector<Request> requests) {
-    for (size_t index = 0; index < requests.size(); ++index) {
-      requests[index].tag = index;
-    }
-    const auto inbox = std::make_shared<Inbox>();
-    return read_all(*inbox, engine.submit(std::move(requests), inbox).size());
-  }
-
-  Outcome answer(const Request& request) { return answer_all({request}).front(); }
-
-  Model model;
-  Engine engine;
-};
 
 class EngineTest : public BackendTest {
  protected:
@@ -102,6 +43,33 @@ class EngineTest : public BackendTest {
   }
 };
 SLOOP_TEST_EVERY_BACKEND(EngineTest);
+
+TEST_P(EngineTest, AConstraintLimitsItsOwnRequestAndItsFaultEndsNoOther) {
+  const Request free = scored(random_tokens(20, 1), 30);
+  const auto constrained = [&](SumConstraint::Faults faults) {
+    Request request = free;
+    request.budget = {.tokens = 6, .end_token = -1, .closing = {7}};
+    request.constraint = std::make_shared<SumConstraint>(faults);
+    return request;
+  };
+  const std::vector<Outcome> outcomes =
+      Served(backend(), "qwen3_5", {.sequences = 4})
+          .answer_all({constrained({}), free, constrained({.throws_at = 4}),
+                       constrained({.dead_end_at = 4})});
+  expect_same_bits(outcomes[1], cold("qwen3_5", {free})[0]);
+
+  const Tokens& tokens = outcomes[0].tokens;
+  ASSERT_EQ(tokens.size(), 30U);
+  EXPECT_NE(tokens, outcomes[1].tokens);
+  SumConstraint rule({});
+  for (size_t index = 0; index < tokens.size(); ++index) {
+    EXPECT_TRUE(rule.accept(tokens[index]) || index == 6) << index;
+  }
+  EXPECT_EQ(tokens[6], 7);
+  EXPECT_EQ(outcomes[2].finish->error, "out of rules");
+  EXPECT_THAT(outcomes[3].finish->error, mentions("allows none"));
+  EXPECT_EQ(outcomes[3].tokens, Tokens(tokens.begin(), tokens.begin() + 4));
+}
 
 TEST_P(EngineTest, GreedyTokensAreTheLargestUsableLogits) {
   constexpr int kUsable = 50;

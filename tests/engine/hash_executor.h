@@ -118,7 +118,7 @@ class HashExecutor final : public Executor {
       cell(index++) = last;
     }
     states_[sequence.slot()] = last;
-    if (feed.draws()) {
+    if (feed.draws() > 0) {
       const SampleRow row = sequence.next_draw();
       drawn_.push_back(draw(last.hash, row.settings.seed, row.draw));
     }

@@ -35,7 +35,8 @@ void row_logprobs(const Logprobs& op, int row) {
   for (const float logit : logits) {
     sum += std::exp(below_largest(ranked_logit(logit), largest));
   }
-  results.front() = {op.tokens[row], ranked_logit(logits[op.tokens[row]])};
+  const int32_t token = std::max(op.tokens[row], 0);
+  results.front() = {token, ranked_logit(logits[token])};
   for (TokenValue& result : results) {
     result.value = below_largest(result.value, largest) - static_cast<float>(std::log(sum));
   }

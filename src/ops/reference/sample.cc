@@ -52,11 +52,13 @@ int32_t first_largest(const std::vector<double>& scores) {
 }  // namespace
 
 int32_t sample(std::span<const float> logits, std::span<const uint32_t> token_counts,
-               const SampleRow& row) {
+               const SampleRow& row, std::span<const uint32_t> mask) {
   const SamplingSettings& settings = row.settings;
   std::vector<double> scores(logits.size());
   for (size_t token = 0; token < scores.size(); ++token) {
-    scores[token] = penalize(logits[token], token_counts[token], settings);
+    const bool allowed =
+        mask.empty() || (mask[token / kMaskWordBits] >> token % kMaskWordBits & 1) != 0;
+    scores[token] = allowed ? penalize(logits[token], token_counts[token], settings) : -kInfinity;
   }
   const int32_t best_token = first_largest(scores);
   const double best = scores[best_token];

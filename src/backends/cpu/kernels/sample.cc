@@ -38,6 +38,32 @@ void for_each_at_least(std::span<const float> logits, const float& floor, Visit 
   }
 }
 
+// `spare` has room for a row of counts.
+const uint32_t* counts_with_drafts(const Sample& op, int row, uint32_t* spare) {
+  if (op.rows[row].drafts == 0) {
+    return op.counts_of(row);
+  }
+  std::copy_n(op.counts_of(row), op.logits.columns, spare);
+  for (int back = 0; back < op.rows[row].drafts; ++back) {
+    // A draft that is no column was rejected, and this row with it.
+    if (const int32_t draft = op.draft_of(row, back); draft < op.logits.columns) {
+      ++spare[draft];
+    }
+  }
+  return spare;
+}
+
+void apply_mask(std::span<float> logits, const uint32_t* mask) {
+  static_assert(kMaskWordBits % kLanes == 0);
+  const auto size = static_cast<int>(logits.size());
+  for (int index = 0; index < size; index += kLanes) {
+    const uint32_t bits = mask[index / kMaskWordBits] >> index % kMaskWordBits;
+    const Words allowed = (Words{} + bits) >> reinterpret_cast<Words>(lane_indices()) & 1;
+    store(allowed != 0 ? logits_at(logits, index) : broadcast(-kInfinity), &logits[index],
+          size - index);
+  }
+}
+
 void penalize(std::span<float> logits, const uint32_t* counts, const SamplingSettings& settings) {
   const auto size = static_cast<int>(logits.size());
   for (int index = 0; index < size; index += kLanes) {
@@ -173,12 +199,16 @@ int draw(const Candidates& candidates, float least_weight, const SampleRow& row,
   return winner;
 }
 
-int choose(std::span<float> logits, const SampleRow& row, const uint32_t* counts,
-           Candidates candidates) {
+int choose(const Sample& op, int index, Candidates candidates) {
+  const std::span<float> logits(op.logits.row<float>(index), op.logits.columns);
+  const SampleRow& row = op.rows[index];
   const SamplingSettings& settings = row.settings;
-  if (settings.repetition_penalty != 1 || settings.presence_penalty != 0 ||
-      settings.frequency_penalty != 0) {
-    penalize(logits, counts, settings);
+  if (settings.has_penalty()) {
+    auto* spare = reinterpret_cast<uint32_t*>(candidates.tokens);
+    penalize(logits, counts_with_drafts(op, index, spare), settings);
+  }
+  if (const uint32_t* mask = op.mask_of(index)) {
+    apply_mask(logits, mask);
   }
   const int best = best_token(logits);
   if (settings.temperature == 0 || !std::isfinite(logits[best])) {
@@ -196,11 +226,7 @@ int choose(std::span<float> logits, const SampleRow& row, const uint32_t* counts
 }  // namespace
 
 void sample(ThreadPool& pool, const Sample& op, std::byte* scratch) {
-  const size_t vocabulary = op.logits.columns;
   const SampleScratch layout(op.logits.columns, pool.size());
-  const auto counts_of = [&](int row) {
-    return op.token_counts + op.rows[row].sequence * vocabulary;
-  };
   pool.for_ranges(op.logits.rows, [&](int first, int end, int thread) {
     std::byte* arrays = scratch + thread * layout.thread_bytes;
     const Candidates candidates = {
@@ -208,12 +234,11 @@ void sample(ThreadPool& pool, const Sample& op, std::byte* scratch) {
         .weights = reinterpret_cast<float*>(arrays + layout.array_bytes),
         .tokens = reinterpret_cast<int32_t*>(arrays + 2 * layout.array_bytes)};
     for (int row = first; row < end; ++row) {
-      op.tokens[row] =
-          choose({op.logits.row<float>(row), vocabulary}, op.rows[row], counts_of(row), candidates);
+      op.tokens[row] = choose(op, row, candidates);
     }
   });
   for (int row = 0; row < op.logits.rows; ++row) {
-    ++counts_of(row)[op.tokens[row]];
+    op.settle(row);
   }
 }
 

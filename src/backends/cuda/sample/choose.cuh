@@ -215,7 +215,9 @@ __global__ void __launch_bounds__(kChooseThreads, 2)
   const int token = settled ? best.token : draw(row, request, best.score);
   if (threadIdx.x == 0) {
     op.tokens[index] = token;
-    atomicAdd(&op.token_counts[int64_t{request.sequence} * vocabulary + token], 1);
+    if (!op.has_drafts()) {
+      op.settle(index);
+    }
   }
 }
 

@@ -82,7 +82,7 @@ __global__ void __launch_bounds__(kRowThreads) logprobs_kernel(Logprobs op) {
 
   TokenValue* results = op.results + int64_t{blockIdx.x} * (1 + op.alternatives);
   if (threadIdx.x == 0) {
-    results[0] = result(op.tokens[blockIdx.x]);
+    results[0] = result(max(op.tokens[blockIdx.x], 0));
   }
   for (int place = 1; place <= op.alternatives; ++place) {
     if (reduce_block(offer, better) == offer) {

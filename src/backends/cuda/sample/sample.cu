@@ -4,6 +4,23 @@
 #include "backends/cuda/sample/summarize.cuh"
 
 namespace sloop::cuda {
+namespace {
+
+constexpr int kSettleThreads = 128;
+
+// A thread for each row. That of a sequence's first row takes all of them.
+__global__ void settle_kernel(const Sample op) {
+  begin_kernel();
+  int row = static_cast<int>(blockIdx.x * kSettleThreads + threadIdx.x);
+  if (row >= op.logits.rows || op.rows[row].drafts > 0) {
+    return;
+  }
+  do {
+    op.settle(row++);
+  } while (row < op.logits.rows && op.rows[row].drafts > 0);
+}
+
+}  // namespace
 
 size_t sample_scratch_bytes(int vocabulary, const BatchLimits& limits) {
   return sizeof(sampling::GroupSummary) * sampling::group_count(vocabulary) * limits.outputs;
@@ -20,6 +37,10 @@ void sample(const Context& context, const Sample& op) {
          summaries);
   launch(context, sampling::choose_kernel, {.grid = dim3(rows), .block = sampling::kChooseThreads},
          op, summaries);
+  if (op.has_drafts()) {
+    launch(context, settle_kernel,
+           {.grid = dim3(divide_up(rows, kSettleThreads)), .block = kSettleThreads}, op);
+  }
 }
 
 }  // namespace sloop::cuda

@@ -1,7 +1,7 @@
 #pragma once
 
-// The sampler's first kernel: applies the penalties, and sums up each group of 256 tokens so that
-// one block can finish the row while reading few of its logits.
+// The sampler's first kernel: applies penalties and masks, and sums up each group of 256 tokens so
+// that one block can finish the row while reading few of its logits.
 
 #include <cfloat>
 
@@ -112,20 +112,26 @@ struct GroupLogits {
   float values[kTokensPerLane];
 };
 
-// Changes both the lane's copy and the row itself.
+// This and the next change both the lane's copy and the row itself.
 __device__ __forceinline__ void penalize(const Sample& op, int row, const SampleRow& request,
                                          int group, GroupLogits& logits) {
   const SamplingSettings& settings = request.settings;
-  if (settings.repetition_penalty == 1 && settings.presence_penalty == 0 &&
-      settings.frequency_penalty == 0) {
+  if (!settings.has_penalty()) {
     return;
   }
-  const uint32_t* counts = op.token_counts + int64_t{request.sequence} * op.logits.columns;
+  const uint32_t* counts = op.counts_of(row);
   uint32_t entries[kTokensPerLane];
 #pragma unroll
   for (int index = 0; index < kTokensPerLane; ++index) {
     const int token = token_of(group, index);
     entries[index] = token < op.logits.columns ? counts[token] : 0;
+  }
+  for (int back = 0; back < request.drafts; ++back) {
+    const int draft = op.draft_of(row, back);
+#pragma unroll
+    for (int index = 0; index < kTokensPerLane; ++index) {
+      entries[index] += draft == token_of(group, index) && draft < op.logits.columns ? 1 : 0;
+    }
   }
 #pragma unroll
   for (int index = 0; index < kTokensPerLane; ++index) {
@@ -142,6 +148,26 @@ __device__ __forceinline__ void penalize(const Sample& op, int row, const Sample
   }
 }
 
+__device__ __forceinline__ void apply_mask(const Sample& op, int row, int group,
+                                           GroupLogits& logits) {
+  static_assert(kMaskWordBits == kWarpSize);
+  const uint32_t* mask = op.mask_of(row);
+  if (mask == nullptr) {
+    return;
+  }
+  const int own_word = group * kTokensPerLane + lane_index() % kTokensPerLane;
+  const uint32_t own_bits = own_word < op.mask_words() ? mask[own_word] : 0;
+#pragma unroll
+  for (int index = 0; index < kTokensPerLane; ++index) {
+    const int token = token_of(group, index);
+    const uint32_t bits = __shfl_sync(kAllLanes, own_bits, index);
+    if (token < op.logits.columns && (bits >> lane_index() & 1) == 0) {
+      logits.values[index] = -INFINITY;
+      op.logits.row<float>(row)[token] = -INFINITY;
+    }
+  }
+}
+
 // Grid: [runs of kSummarizeWarps groups, rows].
 __global__ void __launch_bounds__(kSummarizeWarps* kWarpSize)
     summarize_kernel(const Sample op, GroupSummary* summaries) {
@@ -155,6 +181,7 @@ __global__ void __launch_bounds__(kSummarizeWarps* kWarpSize)
   const SampleRow request = op.rows[row];
   GroupLogits logits(op.logits.row<const float>(row), vocabulary, group);
   penalize(op, row, request, group, logits);
+  apply_mask(op, row, group, logits);
 
   GroupSummary summary = {Choice::none(), Choice::none(), 0};
 #pragma unroll
