@@ -138,7 +138,7 @@ def test_a_refused_message_is_kept_and_the_reason_shown(visit, real):
 
 
 def test_the_page_asks_for_the_key_and_folds_reasoning(visit, serve, hybrid_model):
-    with serve(hybrid_model, "--api-key", "secret", "--max-context", 512) as server:
+    with serve(hybrid_model, "--max-context", 512, env={"SLOOP_API_KEY": "secret"}) as server:
         page = visit(server)
         expect(page.get_by_label("API key")).to_be_focused()
         page.keyboard.type("secret\n")
