@@ -13,3 +13,4 @@ function(sloop_fuzzer name)
   target_link_libraries(${name}_fuzzer PRIVATE ${ARG_LINK})
 endfunction()
 
+sloop_fuzzer(jinja LINK sloop_text)
