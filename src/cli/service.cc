@@ -7,8 +7,13 @@ namespace sloop::cli {
 
 Service::Service(const OpenOptions& open_options, const ServiceOptions& options)
     : opened_(open_model(open_options, TextUse::chat)) {
+  const ModelInfo& info = opened_.model().info();
   const server::ApiOptions api_options = {
-      .served_name = options.served_name.value_or(open_options.model),
+      .model = {.name = options.served_name.value_or(open_options.model),
+                .family = info.family,
+                .precision = std::string(name_of(info.format)),
+                .parameters = info.parameters,
+                .on_gpu = opened_.model().backend().info().kind != "cpu"},
       .default_request_params = options.default_request_params};
   server::check_api_options(api_options, opened_.chat_format());
 

@@ -10,12 +10,34 @@ sloop_library(server
     access.cc
     api.cc
     api_error.cc
+    block_writer.cc
     fields.cc
+    history.cc
     http_server.cc
+    json.cc
     metrics.cc
+    reply_writer.cc
+    request_fields.cc
+    routes.cc
+    served_model.cc
+    toolbox.cc
+    utility_routes.cc
+    anthropic/messages.cc
+    anthropic/replies.cc
+    anthropic/requests.cc
+    anthropic/routes.cc
+    ollama/replies.cc
+    ollama/requests.cc
+    ollama/routes.cc
+    openai/replies.cc
     openai/requests.cc
-    openai/responses.cc
+    openai/routes.cc
+    responses/freeform_input.cc
+    responses/items.cc
+    responses/replies.cc
+    responses/requests.cc
+    responses/routes.cc
   LINK sloop_chat sloop_page Boost::headers nlohmann_json::nlohmann_json PkgConfig::LIBCRYPTO
     PkgConfig::PROMETHEUS)
-# Nearly all of their time is the kernel's or the allocator's, and -O2 doubles the time to compile.
-set_source_files_properties(http_server.cc openai/responses.cc PROPERTIES COMPILE_OPTIONS -O1)
+# Nearly all of its time is the kernel's or the allocator's, and -O2 doubles the time to compile.
+target_compile_options(sloop_server PRIVATE -O1)

@@ -7,7 +7,7 @@
 #include <cctype>
 
 #include "base/json_file.h"
-#include "server/page/page.h"
+#include "server/routes.h"
 
 namespace sloop::server {
 namespace {
@@ -75,8 +75,7 @@ std::optional<ApiError> check_access(const AccessRules& rules, const Request& he
                                      printable(head.header("origin"))));
   }
   // A browser sends no key with its preflight request.
-  const bool is_open = rules.api_key.empty() || head.path == "/health" || page_file(head.path) ||
-                       head.method == "OPTIONS";
+  const bool is_open = rules.api_key.empty() || !needs_key(head.path) || head.method == "OPTIONS";
   if (!is_open && !has_key(rules.api_key, head)) {
     return ApiError(401, "the API key is missing or wrong; send it as a bearer token or x-api-key");
   }

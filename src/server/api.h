@@ -5,6 +5,7 @@
 #include <string>
 
 #include "server/exchange.h"
+#include "server/model_card.h"
 
 namespace sloop {
 class ChatFormat;
@@ -14,7 +15,7 @@ class Engine;
 namespace sloop::server {
 
 struct ApiOptions {
-  std::string served_name;
+  ModelCard model;
   // A JSON object with fields for the completion requests that lack them.
   std::string default_request_params = "{}";
 };
@@ -44,9 +45,9 @@ class Api {
   void cancel_all();
 
  private:
-  class Routes;
+  class Dispatcher;
 
-  std::unique_ptr<Routes> routes_;
+  std::unique_ptr<Dispatcher> dispatcher_;
 };
 
 // An error in the shape of the protocol that the request speaks.

@@ -2,13 +2,21 @@
 
 #include <new>
 
-#include "engine/request.h"
+#include "chat/completion.h"
 
 namespace sloop::server {
 
 ApiError as_api_error(const std::exception& error) {
   if (const auto* known = dynamic_cast<const ApiError*>(&error)) {
     return *known;
+  }
+  if (const auto* too_long = dynamic_cast<const PromptTooLong*>(&error)) {
+    // Clients shorten their history on these words.
+    ApiError overflow(400, fmt::format("This model's maximum context length is {} tokens. "
+                                       "However, your prompt has {} tokens.",
+                                       too_long->context_tokens, too_long->prompt_tokens));
+    overflow.code = "context_length_exceeded";
+    return overflow;
   }
   if (const auto* refusal = dynamic_cast<const Refusal*>(&error)) {
     if (refusal->cause() == Refusal::Cause::queue_full) {
@@ -22,6 +30,16 @@ ApiError as_api_error(const std::exception& error) {
     return {503, "the server is out of host memory"};
   }
   return {dynamic_cast<const Error*>(&error) != nullptr ? 400 : 500, error.what()};
+}
+
+Response failure_response(const ApiError& error, const Json& body) {
+  Response response = {.status = error.status, .body = body.text()};
+  if (error.is_worth_retrying()) {
+    response.headers.emplace_back("Retry-After", "1");
+  } else if (error.status == 401) {
+    response.headers.emplace_back("WWW-Authenticate", "Bearer");
+  }
+  return response;
 }
 
 }  // namespace sloop::server

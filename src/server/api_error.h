@@ -5,6 +5,8 @@
 #include <utility>
 
 #include "base/error.h"
+#include "server/exchange.h"
+#include "server/json.h"
 
 namespace sloop::server {
 
@@ -18,9 +20,16 @@ class ApiError : public Error {
 
   int status;
   std::string field;  // Of the request's body, if one is at fault.
+  std::string code;   // For a cause on which clients act.
 };
 
 // The status that suits whatever was thrown while a request was read and submitted.
 ApiError as_api_error(const std::exception& error);
+
+// With the headers that its status calls for.
+Response failure_response(const ApiError& error, const Json& body);
+
+// Words an error as one protocol does.
+using ErrorShape = Response (*)(const std::exception& error);
 
 }  // namespace sloop::server

@@ -46,9 +46,9 @@ class Responder {
 
   // If not, only send() may be called.
   [[nodiscard]] virtual bool can_stream() const = 0;
-  // The head's body is the stream's first piece. `heartbeat` is written whenever the stream has
-  // been silent for some seconds, so that the client keeps waiting.
-  virtual void begin(Response head, std::string heartbeat) = 0;
+  // The head's body is the stream's first piece. `on_silence` is called whenever nothing has been
+  // written for some seconds. It must not block.
+  virtual void begin(Response head, std::function<void()> on_silence) = 0;
   virtual void write(std::string piece) = 0;
   virtual void end() = 0;
 

@@ -1,5 +1,8 @@
 #include "server/fields.h"
 
+#include <fmt/format.h>
+
+#include <algorithm>
 #include <charconv>
 #include <cmath>
 
@@ -114,6 +117,13 @@ std::optional<std::string> Field::text() const {
   return text != nullptr ? std::optional<std::string>(text->view()) : std::nullopt;
 }
 
+std::optional<std::string> Field::one_of(std::initializer_list<std::string_view> words) const {
+  if (*this && (!is_text() || std::ranges::count(words, value_.string().view()) == 0)) {
+    refuse_as_not(fmt::format("one of {}", fmt::join(words, ", ")));
+  }
+  return text();
+}
+
 std::optional<float> Field::number(double least, double most) const {
   if (*this && !is_number_within(value_, least, most)) {
     refuse_as_not(fmt::format("a number from {} to {}", least, most));
@@ -160,6 +170,13 @@ std::vector<int32_t> Field::tokens(int vocabulary) const {
   return tokens;
 }
 
+const Field& Field::required() const {
+  if (!*this) {
+    refuse("is missing");
+  }
+  return *this;
+}
+
 void Field::refuse(std::string_view complaint) const {
   throw ApiError(400, fmt::format("\"{}\" {}", name_, complaint), name_);
 }
@@ -174,6 +191,29 @@ void Field::refuse_as_not(std::string_view wanted) const {
     given = is_list() ? "a list" : "an object";
   }
   refuse(fmt::format("must be {}, not {:.200}", wanted, given));
+}
+
+Field Body::any_of(std::initializer_list<std::string_view> names) const {
+  for (const Field* layer : {&own, &defaults}) {
+    for (const std::string_view name : names) {
+      if (Field field = (*layer)[name]) {
+        return field;
+      }
+    }
+  }
+  return own[*names.begin()];
+}
+
+void refuse_unsupported(const Body& body, const std::vector<Unsupported>& fields,
+                        std::string_view when) {
+  for (const auto& [name, harmless] : fields) {
+    const Field field = body[name];
+    if (field && std::ranges::count(harmless, field.json()) == 0) {
+      field.refuse(harmless.empty() ? fmt::format("is not supported{}", when)
+                                    : fmt::format("is supported{} only as {}", when,
+                                                  fmt::join(harmless, " or ")));
+    }
+  }
 }
 
 }  // namespace sloop::server

@@ -38,7 +38,7 @@ constexpr size_t kMaxArrivingBytes = size_t{1} << 30;
 constexpr size_t kSmallBodyBytes = size_t{256} << 10;
 // A body has the client timeout, and a second more for each so many bytes that have come.
 constexpr size_t kSlowestBytesPerSecond = size_t{16} << 10;
-constexpr std::chrono::seconds kHeartbeatInterval{3};
+constexpr std::chrono::seconds kLongestSilence{3};
 // Closing with input unread would reset the connection, and the client might lose our answer.
 constexpr std::chrono::seconds kLingerTime{5};
 constexpr std::chrono::milliseconds kTick{250};
@@ -113,7 +113,7 @@ class HttpServer::Connection : public std::enable_shared_from_this<Connection> {
 
   // As in Responder.
   void send(const Response& response);
-  void begin(const Response& head, std::string heartbeat);
+  void begin(const Response& head, std::function<void()> on_silence);
   void write(std::string_view piece);
   void end();
   void on_abandoned(std::function<void()> cancel) { exchange_.cancel = std::move(cancel); }
@@ -130,7 +130,7 @@ class HttpServer::Connection : public std::enable_shared_from_this<Connection> {
     bool keep_alive = false;
     bool chunked = false;
     bool ended = false;
-    std::string heartbeat;
+    std::function<void()> on_silence;
     std::function<void()> cancel;
   };
 
@@ -172,8 +172,8 @@ class HttpServer::ConnectionResponder final : public Responder {
     post([response = std::move(response)](Connection& to) { to.send(response); });
   }
   [[nodiscard]] bool can_stream() const override { return true; }
-  void begin(Response head, std::string heartbeat) override {
-    post([=](Connection& to) { to.begin(head, heartbeat); });
+  void begin(Response head, std::function<void()> on_silence) override {
+    post([=](Connection& to) { to.begin(head, on_silence); });
   }
   void write(std::string piece) override {
     post([piece = std::move(piece)](Connection& to) { to.write(piece); });
@@ -245,8 +245,8 @@ void HttpServer::Connection::tick(Clock::time_point now) {
   } else if (is_writing_ ? silence > timeout
                          : state_ == State::lingering && silence > kLingerTime) {
     close();
-  } else if (is_answering() && !is_writing_ && silence > kHeartbeatInterval) {
-    write(exchange_.heartbeat);
+  } else if (is_answering() && !is_writing_ && exchange_.on_silence && silence > kLongestSilence) {
+    exchange_.on_silence();
   }
 }
 
@@ -357,8 +357,8 @@ void HttpServer::Connection::send(const Response& response) {
   end();
 }
 
-void HttpServer::Connection::begin(const Response& head, std::string heartbeat) {
-  exchange_.heartbeat = std::move(heartbeat);
+void HttpServer::Connection::begin(const Response& head, std::function<void()> on_silence) {
+  exchange_.on_silence = std::move(on_silence);
   put_head(head, exchange_.chunked ? "Transfer-Encoding: chunked\r\n" : "");
   write(head.body);
   flush();

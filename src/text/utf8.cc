@@ -51,6 +51,17 @@ std::string to_utf8(int32_t code) {
   return {bytes.begin(), bytes.begin() + utf8proc_encode_char(code, bytes.data())};
 }
 
+bool is_utf8(std::string_view bytes) {
+  for (size_t position = 0; position < bytes.size();) {
+    const Character character = character_at(bytes, position);
+    if (!character.valid()) {
+      return false;
+    }
+    position += character.size;
+  }
+  return true;
+}
+
 bool is_white_space(int32_t code) {
   const utf8proc_category_t category = utf8proc_category(code);
   return (code >= '\t' && code <= '\r') || code == 0x85 || category == UTF8PROC_CATEGORY_ZS ||

@@ -29,6 +29,7 @@ Character character_at(std::string_view text, size_t position);
 // The character that ends at `end`, which must be above 0.
 Character character_before(std::string_view text, size_t end);
 std::string to_utf8(int32_t code);
+bool is_utf8(std::string_view bytes);
 
 // Unicode's White_Space property.
 bool is_white_space(int32_t code);

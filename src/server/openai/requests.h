@@ -1,40 +1,22 @@
 #pragma once
 
-// OpenAI's request bodies as neutral requests.
+// The bodies of Chat Completions and Completions as neutral requests.
 
-#include <initializer_list>
-#include <string_view>
-
-#include "chat/completion.h"
-#include "server/fields.h"
+#include "server/request_fields.h"
 
 namespace sloop::server::openai {
 
-// A request's own fields, over the server's defaults.
-struct Body {
-  Field own;
-  Field defaults;
-
-  Field operator[](std::string_view name) const { return any_of({name}); }
-  // For a field that has several names.
-  [[nodiscard]] Field any_of(std::initializer_list<std::string_view> names) const;
+struct Streaming {
+  bool wanted = false;
+  bool include_usage = false;  // In a last chunk.
 };
 
-// What the model brings to a request.
-struct ModelTraits {
-  int vocabulary = 0;
-  SamplingSettings sampling_defaults;
-};
+Streaming read_streaming(const Body& body);
+Translation read_chat_request(const Body& body, const ModelTraits& model);
+Translation read_text_request(const Body& body, const ModelTraits& model);
 
-enum class Endpoint : bool { chat, text };
-
-struct Delivery {
-  bool stream = false;
-  bool include_usage = false;  // In a last chunk of the stream.
-};
-
-CompletionRequest read_request(Endpoint endpoint, const Body& body, const ModelTraits& model);
-ChatInput read_chat_input(const Body& body);
-Delivery read_delivery(const Body& body);
+// These two read the spelling of Responses as well. The first reads "parallel_tool_calls" too.
+ToolChoice read_tool_choice(const Body& body, const Toolbox& tools);
+void read_output_format(const Field& format, Translation& translation);
 
 }  // namespace sloop::server::openai

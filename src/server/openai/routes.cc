@@ -1,0 +1,45 @@
+#include "server/openai/routes.h"
+
+#include <utility>
+
+#include "server/openai/replies.h"
+#include "server/openai/requests.h"
+#include "server/served_model.h"
+
+namespace sloop::server::openai {
+namespace {
+
+void complete(const Call& call, Translation translation) {
+  const Streaming streaming = read_streaming(call.body);
+  auto writer =
+      make_writer(call.delivery(streaming.wanted), translation.request, streaming.include_usage);
+  call.model.submit(std::move(translation), std::move(writer));
+}
+
+Json describe(const ServedModel& model) {
+  return object({{"id", model.card.name},
+                 {"object", "model"},
+                 {"created", model.loaded_at},
+                 {"owned_by", "sloop"},
+                 {"max_model_len", model.service.context_tokens()}});
+}
+
+}  // namespace
+
+void complete_chat(const Call& call) {
+  complete(call, read_chat_request(call.body, call.model.traits));
+}
+
+void complete_text(const Call& call) {
+  complete(call, read_text_request(call.body, call.model.traits));
+}
+
+Response list_models(const Request& /*head*/, const ServedModel& model) {
+  return {.body = object({{"object", "list"}, {"data", list({describe(model)})}}).text()};
+}
+
+Response show_model(const Request& /*head*/, const ServedModel& model) {
+  return {.body = describe(model).text()};
+}
+
+}  // namespace sloop::server::openai

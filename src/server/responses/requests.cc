@@ -1,0 +1,91 @@
+#include "server/responses/requests.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "server/openai/requests.h"
+#include "server/responses/items.h"
+
+namespace sloop::server::responses {
+namespace {
+
+const std::vector<Unsupported> kUnsupported = {
+    {"background", {"false"}},
+    {"moderation", {}},
+    {"prompt", {}},
+};
+
+void refuse_stored_state(const Field& body) {
+  for (const Field& field : {body["previous_response_id"], body["conversation"]}) {
+    if (field) {
+      field.refuse(R"(is not supported, since nothing is stored; send the history as "input")");
+    }
+  }
+}
+
+// `preface` goes before the tool's own description.
+void add_tool(const Field& tool, const std::string& space, std::string preface, Toolbox& tools) {
+  const std::string type = tool["type"].text().value_or("function");
+  if (type != "function" && type != "custom") {
+    return tools.leave_out(tool);
+  }
+  ToolDescription described = {
+      .identity = {tool["name"].required_text(), space, type == "custom"},
+      .description = std::move(preface.append(tool["description"].text().value_or("")))};
+  if (type == "function") {
+    described.parameters = tool["parameters"];
+    described.strict = tool["strict"].flag().value_or(false);
+  } else if (const Field format = tool["format"]; format["type"].text() == "grammar") {
+    described.description +=
+        fmt::format("\n\nThe input must follow this {} grammar:\n{}",
+                    format["syntax"].required_text(), format["definition"].required_text());
+  }
+  tools.add(tool, described);
+}
+
+Toolbox read_tools(const Field& field) {
+  Toolbox tools;
+  for (const Field& tool : field.items()) {
+    if (tool["type"].text() != "namespace") {
+      add_tool(tool, "", "", tools);
+      continue;
+    }
+    // What is said of a namespace is said once, with its first tool.
+    const std::string space = tool["name"].required_text();
+    std::string preface = tool["description"].text().value_or("");
+    preface += preface.empty() ? "" : "\n\n";
+    for (const Field& member : tool["tools"].items()) {
+      add_tool(member, space, std::exchange(preface, {}), tools);
+    }
+  }
+  return tools;
+}
+
+}  // namespace
+
+Translation read_request(const Body& body, const ModelTraits& model) {
+  const Field& own = body.own;
+  refuse_unsupported({.own = own}, kUnsupported);
+  refuse_stored_state(own);
+  Translation translation = {.request = read_generation(body, model),
+                             .tools = read_tools(own["tools"])};
+  std::optional<int>& logprobs = translation.request.logprobs = read_logprobs({.own = own});
+  if (includes(own, "message.output_text.logprobs")) {
+    logprobs = logprobs.value_or(0);
+  }
+
+  ChatInput& input = translation.chat();
+  input.conversation.messages = read_messages(own);
+  read_template_options(body, input);
+  input.conversation.tools = translation.tools.definitions();
+  input.tool_choice = openai::read_tool_choice({.own = own}, translation.tools);
+  openai::read_output_format(own["text"]["format"], translation);
+  return translation;
+}
+
+bool includes(const Field& request, std::string_view extra) {
+  return std::ranges::any_of(request["include"].items(),
+                             [&](const Field& item) { return item.text() == extra; });
+}
+
+}  // namespace sloop::server::responses

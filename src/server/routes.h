@@ -1,0 +1,32 @@
+#pragma once
+
+#include <string_view>
+#include <variant>
+
+#include "server/api_error.h"
+#include "server/exchange.h"
+
+namespace sloop::server {
+
+struct Call;
+struct ServedModel;
+
+// Answered at once on the connection's thread, so that /health never waits behind a long prompt.
+using Get = Response (*)(const Request& head, const ServedModel& model);
+// Run on a worker, with its JSON body parsed. What it throws is the answer.
+using Post = void (*)(const Call& call);
+
+struct Route {
+  std::string_view path;  // A last * stands for any text.
+  std::variant<Get, Post> handler;
+  bool needs_key = true;
+};
+
+// Null if there is none.
+const Route* find_route(std::string_view path);
+bool needs_key(std::string_view path);
+
+// That of the protocol that a request speaks, whether or not it has a route.
+ErrorShape error_shape_of(const Request& head);
+
+}  // namespace sloop::server

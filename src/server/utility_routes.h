@@ -1,0 +1,16 @@
+#pragma once
+
+// The routes that belong to no protocol.
+
+#include "server/routes.h"
+
+namespace sloop::server {
+
+Response show_page(const Request& head, const ServedModel& model);
+Response report_health(const Request& head, const ServedModel& model);
+Response report_metrics(const Request& head, const ServedModel& model);
+
+void tokenize(const Call& call);
+void detokenize(const Call& call);
+
+}  // namespace sloop::server
