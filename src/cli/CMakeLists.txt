@@ -3,7 +3,7 @@ find_package(nlohmann_json REQUIRED)
 find_package(simdjson REQUIRED)
 pkg_check_modules(LIBEDIT REQUIRED IMPORTED_TARGET libedit)
 
-add_executable(sloop
+add_library(sloop_cli OBJECT
   batch.cc
   batch_format.cc
   batch_index.cc
@@ -30,10 +30,13 @@ add_executable(sloop
   serve.cc
   service.cc
   tokenize.cc)
-target_link_libraries(sloop PRIVATE
+target_link_libraries(sloop_cli PRIVATE
   sloop_backends sloop_chat sloop_engine sloop_hub sloop_server sloop_store
   CLI11::CLI11 nlohmann_json::nlohmann_json PkgConfig::LIBEDIT simdjson::simdjson)
-set_target_properties(sloop PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 set_source_files_properties(main.cc PROPERTIES COMPILE_DEFINITIONS SLOOP_VERSION="${PROJECT_VERSION}")
 # These run once, and their libraries take far longer to compile when optimised.
 set_source_files_properties(bench_report.cc devices.cc eval.cc main.cc PROPERTIES COMPILE_OPTIONS -O0)
+
+add_executable(sloop)
+target_link_libraries(sloop PRIVATE sloop_cli)
+set_target_properties(sloop PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
