@@ -15,13 +15,15 @@ struct Case {
   RowRole role;
   int sequences;
   int rows_each;
+  int kept = 0;  // Above 0, the rows are tentative and their commit is timed too.
 };
 
 constexpr std::array kCases = {
-    Case{RowRole::generated, 1, 1},   Case{RowRole::generated, 1, 4},
-    Case{RowRole::generated, 8, 1},   Case{RowRole::generated, 32, 1},
-    Case{RowRole::generated, 128, 1}, Case{RowRole::prompt, 1, 512},
-    Case{RowRole::prompt, 1, 4096},   Case{RowRole::prompt, 16, 256},
+    Case{RowRole::generated, 1, 1},     Case{RowRole::generated, 1, 4, 3},
+    Case{RowRole::generated, 1, 16, 8}, Case{RowRole::generated, 8, 4, 3},
+    Case{RowRole::generated, 8, 1},     Case{RowRole::generated, 32, 1},
+    Case{RowRole::generated, 128, 1},   Case{RowRole::prompt, 1, 512},
+    Case{RowRole::prompt, 1, 4096},     Case{RowRole::prompt, 16, 256},
 };
 
 DeviceTensor random_input(Backend& backend, int rows, int columns) {
@@ -54,20 +56,31 @@ void time_case(Backend& backend, const test::DeltaShape& shape, const Case& work
   };
   const test::DeviceBatch first_batch = make_batch(0);
   const test::DeviceBatch later_batch = make_batch(kPageTokens);
+  Batch batch = later_batch.view();
+  batch.shape.tentative = work.kept > 0;
+  const DeviceArray<int32_t> kept(backend, std::vector(work.sequences, work.kept));
 
   // As in a model, the layers' states together are too large for a cache.
   const int layer_count = is_prompt ? 2 : std::max(64 / work.sequences, 2);
   const test::DeltaLayer weights(geometry);
   std::vector<test::DeviceDeltaLayer> layers;
+  std::vector<DeltaMemory> memory;
   for (int index = 0; index < layer_count; ++index) {
-    layers.emplace_back(backend, weights, work.sequences);
+    layers.emplace_back(backend, weights, work.sequences, batch.shape.tentative ? rows : 1);
+    memory.push_back(layers.back().memory());
     backend.delta_rule(layers.back().op(first_batch.view(), input.view(), output.view()));
   }
-  const double seconds = time_calls(backend, layer_count, [&](int index) {
-    backend.delta_rule(layers[index].op(later_batch.view(), input.view(), output.view()));
+  // A back end may store the state only every few steps.
+  const int steps = is_prompt ? 1 : 4;
+  const double seconds = time_calls(backend, steps * layer_count, [&](int call) {
+    const int index = call % layer_count;
+    backend.delta_rule(layers[index].op(batch, input.view(), output.view()));
+    if (batch.shape.tentative && index == layer_count - 1) {
+      backend.commit_delta({batch, geometry, memory, kept.data()});
+    }
   });
 
-  // The least that must move, and the recurrence's three products.
+  // Reading and writing the state once, and the recurrence's three products.
   const double state_entries = static_cast<double>(geometry.output_width()) * geometry.key_size;
   const double row_bytes = static_cast<double>(scalar_bytes(backend.activation_type())) *
                            (geometry.input_width() + geometry.output_width());

@@ -8,7 +8,10 @@ size_t layer_unit_bytes(const Backend& backend, const CacheGeometry& cache, KvFo
   if (const auto* attention = std::get_if<AttentionGeometry>(&cache)) {
     return backend.kv_page_bytes(*attention, kv_format);
   }
-  return backend.delta_state_bytes(std::get<DeltaGeometry>(cache));
+  if (const auto* delta = std::get_if<DeltaGeometry>(&cache)) {
+    return backend.delta_state_bytes(*delta);
+  }
+  return sizeof(float) * std::get<CarryGeometry>(cache).width;
 }
 
 size_t step_cache_bytes(const Model& model, KvFormat kv_format, int cached_tokens) {
@@ -20,7 +23,7 @@ size_t step_cache_bytes(const Model& model, KvFormat kv_format, int cached_token
       const int seen = attention->window > 0 ? std::min(held, attention->window) : held;
       bytes += backend.kv_page_bytes(*attention, kv_format) * seen / kPageTokens;
     } else {
-      bytes += 2 * backend.delta_state_bytes(std::get<DeltaGeometry>(cache));
+      bytes += 2 * layer_unit_bytes(backend, cache, kv_format);
     }
   }
   return bytes;

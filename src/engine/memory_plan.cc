@@ -80,12 +80,16 @@ size_t unit_bytes(const Model& model, KvFormat kv_format) {
   return bytes;
 }
 
+size_t state_unit_bytes(const Model& model, KvFormat kv_format) {
+  return unit_bytes<DeltaGeometry>(model, kv_format) + unit_bytes<CarryGeometry>(model, kv_format);
+}
+
 MemoryPlan measure(const Model& model, const EngineOptions& options, size_t available_bytes) {
   MemoryPlan plan{
       .options = options,
       .weight_bytes = model.info().weight_bytes,
       .kv_bytes = options.kv_pages * unit_bytes<AttentionGeometry>(model, options.kv_format),
-      .state_bytes = options.slots() * unit_bytes<DeltaGeometry>(model, options.kv_format),
+      .state_bytes = options.slots() * state_unit_bytes(model, options.kv_format),
       .available_bytes = available_bytes};
   const BatchLimits limits = plan.limits();
   const size_t page_table_bytes =
@@ -207,7 +211,7 @@ MemoryPlan plan_serving(const Model& model, EngineOptions options, const Serving
          kMaxActiveRequests);
   }
   const std::optional<size_t> cache_bytes = serving.prefix_cache_bytes;
-  const size_t state_bytes = unit_bytes<DeltaGeometry>(model, options.kv_format);
+  const size_t state_bytes = state_unit_bytes(model, options.kv_format);
   const bool saves_states = state_bytes > 0 && cache_bytes != 0U;
   options.sequences = std::max(serving.active_requests, 1);
   options.snapshots = saves_states ? kLeastSnapshots : 0;

@@ -3,6 +3,7 @@ sloop_library(models
     builder.cc config.cc loader.cc model.cc registry.cc shapes.cc survey.cc
     blocks/attention.cc blocks/block.cc blocks/decoder.cc blocks/delta_net.cc blocks/mlp.cc
     blocks/rope.cc blocks/transformer.cc
+    drafts/dflash.cc drafts/mtp.cc drafts/stage.cc
     llama/llama.cc
     qwen2/qwen2.cc
     qwen3/qwen3.cc

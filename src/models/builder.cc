@@ -7,10 +7,15 @@ namespace sloop {
 const Matrix* ModelBuilder::matrix(const std::vector<Module>& modules, int columns, MatrixUse use) {
   MatrixSource stack{.columns = columns, .gated = use == MatrixUse::gated_projection};
   for (const Module& module : modules) {
-    stack.parts.push_back(source_.matrix(module.weight(), module.rows, columns));
+    stack.parts.push_back(source_->matrix(module.weight(), module.rows, columns));
     parameters_ += int64_t{module.rows} * columns;
   }
   return place_matrix(std::move(stack), use);
+}
+
+const Matrix* ModelBuilder::first_rows(const Module& module, int rows, int columns) {
+  const MatrixPart whole = source_->matrix(module.weight(), module.rows, columns);
+  return place_matrix({.parts = {whole.slice(0, rows)}, .columns = columns}, MatrixUse::projection);
 }
 
 const float* ModelBuilder::bias(const std::vector<Module>& modules) {
@@ -24,7 +29,7 @@ const float* ModelBuilder::bias(const std::vector<Module>& modules) {
 
 std::vector<float> ModelBuilder::read(const std::string& name, const Shape& shape,
                                       Distribution random) {
-  std::vector<float> values = source_.values(name, shape, random);
+  std::vector<float> values = source_->values(name, shape, random);
   parameters_ += std::ssize(values);
   return values;
 }

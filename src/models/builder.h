@@ -19,6 +19,7 @@ enum class Activation : uint8_t {
   mixed,      // What its output projection takes.
   selected,   // The residual's output rows.
   logits,
+  taps,  // What a drafter takes from the residual stream.
 };
 
 // A module of the checkpoint, such as "model.layers.0.mlp.up_proj", and its number of outputs.
@@ -33,18 +34,22 @@ struct Module {
 // checks and measures what is asked for and hands out null pointers, and then by a Loader.
 class ModelBuilder {
  public:
-  explicit ModelBuilder(const WeightSource& source) : source_(source) {}
+  explicit ModelBuilder(const WeightSource& source) : source_(&source) {}
   ModelBuilder(const ModelBuilder&) = delete;
   ModelBuilder& operator=(const ModelBuilder&) = delete;
   virtual ~ModelBuilder() = default;
 
-  [[nodiscard]] const WeightSource& source() const { return source_; }
+  [[nodiscard]] const WeightSource& source() const { return *source_; }
+  // Later tensors come from there.
+  void switch_source(const WeightSource& source) { source_ = &source; }
   [[nodiscard]] int64_t parameters() const { return parameters_; }
   [[nodiscard]] const std::vector<CacheGeometry>& caches() const { return caches_; }
 
   // The modules' weights, stacked into one matrix.
   const Matrix* matrix(const std::vector<Module>& modules, int columns,
                        MatrixUse use = MatrixUse::projection);
+  // A copy of the top of a module's weight, as a matrix of its own.
+  const Matrix* first_rows(const Module& module, int rows, int columns);
   // The modules' biases, end to end.
   const float* bias(const std::vector<Module>& modules);
 
@@ -67,7 +72,7 @@ class ModelBuilder {
   virtual const Matrix* place_matrix(MatrixSource source, MatrixUse use) = 0;
   virtual const void* place_bytes(std::span<const std::byte> bytes) = 0;
 
-  const WeightSource& source_;
+  const WeightSource* source_;
   int64_t parameters_ = 0;
   std::vector<CacheGeometry> caches_;
 };

@@ -114,6 +114,11 @@ std::string Config::text(const char* key, std::optional<std::string> fallback) c
   return value->get<std::string>();
 }
 
+int Config::list_size(const char* key) const {
+  const Json* value = find(key);
+  return value != nullptr && value->is_array() ? static_cast<int>(value->size()) : 0;
+}
+
 std::vector<int> Config::integers(const char* key, int count, Range range) const {
   if (!has(key)) {
     return {};

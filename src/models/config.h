@@ -36,6 +36,8 @@ class Config {
   [[nodiscard]] double positive(const char* key, std::optional<double> fallback = {}) const;
   [[nodiscard]] bool flag(const char* key, bool fallback) const;
   [[nodiscard]] std::string text(const char* key, std::optional<std::string> fallback = {}) const;
+  // 0 if the key is absent or no list.
+  [[nodiscard]] int list_size(const char* key) const;
   // Lists of exactly `count` items, or empty if the key is absent.
   [[nodiscard]] std::vector<int> integers(const char* key, int count, Range range) const;
   [[nodiscard]] std::vector<std::string> texts(const char* key, int count) const;

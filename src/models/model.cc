@@ -2,11 +2,15 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <filesystem>
+#include <iterator>
 
 #include "base/error.h"
 #include "base/json_file.h"
 #include "models/config.h"
+#include "models/drafts/dflash.h"
+#include "models/drafts/mtp.h"
 #include "models/loader.h"
 #include "models/registry.h"
 #include "models/shapes.h"
@@ -18,22 +22,21 @@ namespace sloop {
 namespace {
 
 // Random weights need only a config, and then there may be no checkpoint.
-std::unique_ptr<Checkpoint> find_checkpoint(const ModelOptions& options) {
-  return options.random_weights && !is_checkpoint(options.source) ? nullptr
-                                                                  : open_checkpoint(options.source);
+std::unique_ptr<Checkpoint> find_checkpoint(const ModelOptions& options, const std::string& path) {
+  return options.random_weights && !is_checkpoint(path) ? nullptr : open_checkpoint(path);
 }
 
-Config open_config(const ModelOptions& options, const Checkpoint* checkpoint) {
+Config open_config(const std::string& path, const Checkpoint* checkpoint) {
   if (checkpoint != nullptr) {
     return {checkpoint->read("config.json"), checkpoint->origin("config.json")};
   }
-  if (std::error_code ignored; std::filesystem::exists(options.source, ignored)) {
-    return {read_text_file(options.source), options.source};
+  if (std::error_code ignored; std::filesystem::exists(path, ignored)) {
+    return {read_text_file(path), path};
   }
-  if (const std::optional<std::string> text = built_in_config(options.source)) {
-    return {*text, options.source};
+  if (const std::optional<std::string> text = built_in_config(path)) {
+    return {*text, path};
   }
-  fail("{} is neither a config file, a folder nor a built-in shape ({})", options.source,
+  fail("{} is neither a config file, a folder nor a built-in shape ({})", path,
        fmt::join(built_in_shapes(), ", "));
 }
 
@@ -46,24 +49,90 @@ std::unique_ptr<WeightSource> open_weights(const ModelOptions& options,
   return checkpoint->open_weights();
 }
 
+struct DraftModel {
+  explicit DraftModel(const ModelOptions& options)
+      : checkpoint(find_checkpoint(options, options.draft_model)),
+        config(open_config(options.draft_model, checkpoint.get())),
+        weights(open_weights(options, checkpoint.get(), config)) {}
+
+  std::unique_ptr<Checkpoint> checkpoint;
+  Config config;
+  std::unique_ptr<WeightSource> weights;
+};
+
+std::optional<DraftModel> open_draft_model(const ModelOptions& options) {
+  if (options.drafter == DrafterChoice::dflash && options.draft_model.empty()) {
+    fail("DFlash drafts need a draft model");
+  }
+  const bool wanted =
+      options.drafter == DrafterChoice::dflash || options.drafter == DrafterChoice::automatic;
+  if (!wanted || options.draft_model.empty()) {
+    return std::nullopt;
+  }
+  return DraftModel(options);
+}
+
+// For all the tentative rows of a batch.
+size_t log_bytes(const Backend& backend, const CacheGeometry& cache, const BatchLimits& limits) {
+  const auto* delta = std::get_if<DeltaGeometry>(&cache);
+  return delta == nullptr ? 0 : backend.delta_log_bytes(*delta) * limits.tentative_rows;
+}
+
 }  // namespace
 
 struct Model::Parts {
   Parts(const Backend& backend, const ModelOptions& options)
-      : checkpoint(find_checkpoint(options)),
-        config(open_config(options, checkpoint.get())),
+      : checkpoint(find_checkpoint(options, options.source)),
+        config(open_config(options.source, checkpoint.get())),
         family(find_family(config)),
         weights(open_weights(options, checkpoint.get(), config)),
+        drafter_choice(options.drafter),
+        draft_model(open_draft_model(options)),
         survey(*weights, backend) {}
+
+  // Null if there is none. It comes after the target, with the same builder.
+  std::unique_ptr<DraftNetwork> build_drafter(const Network& target, ModelBuilder& builder) const {
+    if (drafter_choice == DrafterChoice::none) {
+      return nullptr;
+    }
+    const auto* decoder = dynamic_cast<const Decoder*>(&target);
+    if (decoder != nullptr && draft_model) {
+      builder.switch_source(*draft_model->weights);
+      std::unique_ptr<DraftNetwork> built = build_dflash(draft_model->config, *decoder, builder);
+      builder.switch_source(*weights);
+      return built;
+    }
+    if (draft_model) {
+      fail("a {} model cannot have a draft model", family.model_type);
+    }
+    if (decoder != nullptr && has_mtp(*decoder, *weights)) {
+      return build_mtp(*decoder, builder);
+    }
+    if (drafter_choice == DrafterChoice::mtp) {
+      fail("this {} checkpoint has no MTP head (no tensor mtp.fc.weight)", family.model_type);
+    }
+    return nullptr;
+  }
+
+  [[nodiscard]] Pass pass(Backend& backend, const Batch& batch, const Caches& caches) const {
+    return {backend, batch, caches, logs, drafter.get()};
+  }
 
   std::unique_ptr<Checkpoint> checkpoint;
   Config config;
   Family family;
   std::unique_ptr<WeightSource> weights;
+  DrafterChoice drafter_choice;
+  std::optional<DraftModel> draft_model;
   Survey survey;
   // These are empty until the model is loaded.
   ModelMemory memory;
   std::unique_ptr<Network> network;
+  std::unique_ptr<DraftNetwork> drafter;
+  std::optional<DraftTables> draft_tables;
+  std::vector<Buffer> log_buffers;
+  std::vector<void*> logs;             // As Pass has them.
+  std::vector<DeltaMemory> committed;  // Room for CommitDelta::layers.
 };
 
 Model::Model(Backend& backend, const ModelOptions& options)
@@ -72,6 +141,16 @@ Model::Model(Backend& backend, const ModelOptions& options)
   info_ = parts_->survey.summarize(options.format);
   info_.family = parts_->family.model_type;
   info_.context_tokens = outline->context_tokens();
+
+  // A drafter changes neither the target's precision nor the figures of its steps.
+  if (const auto drafter = parts_->build_drafter(*outline, parts_->survey)) {
+    const ModelInfo both = parts_->survey.summarize(info_.format);
+    info_.drafter = drafter->info();
+    info_.drafter->weight_bytes = both.weight_bytes - info_.weight_bytes;
+    info_.weight_bytes = both.weight_bytes;
+    info_.widest_input = both.widest_input;
+    info_.caches = both.caches;
+  }
 }
 
 Model::~Model() = default;
@@ -84,8 +163,17 @@ std::string Model::config_text() const {
   return parts_->config.canonical_text();
 }
 
+std::string Model::drafter_text() const {
+  return (info_.drafter ? info_.drafter->name : "") +
+         (parts_->draft_model ? parts_->draft_model->config.canonical_text() : "");
+}
+
 std::vector<std::filesystem::path> Model::weight_files() const {
-  return parts_->weights->files();
+  std::vector<std::filesystem::path> files = parts_->weights->files();
+  if (parts_->draft_model) {
+    std::ranges::copy(parts_->draft_model->weights->files(), std::back_inserter(files));
+  }
+  return files;
 }
 
 Workload Model::workload(const BatchLimits& limits) const {
@@ -94,8 +182,8 @@ Workload Model::workload(const BatchLimits& limits) const {
   for (const CacheGeometry& cache : info_.caches) {
     if (const auto* attention = std::get_if<AttentionGeometry>(&cache)) {
       workload.attention.push_back(*attention);
-    } else {
-      workload.delta.push_back(std::get<DeltaGeometry>(cache));
+    } else if (const auto* delta = std::get_if<DeltaGeometry>(&cache)) {
+      workload.delta.push_back(*delta);
     }
   }
   return workload;
@@ -106,7 +194,10 @@ size_t Model::activation_bytes(const BatchLimits& limits) const {
   for (const auto& [which, layout] : parts_->survey.layouts(limits)) {
     bytes += DeviceTensor::bytes(layout.type, layout.rows, layout.columns);
   }
-  return bytes;
+  for (const CacheGeometry& cache : info_.caches) {
+    bytes += log_bytes(backend_, cache, limits);
+  }
+  return bytes + (info_.drafter ? DraftTables::bytes(limits) : 0);
 }
 
 void Model::load(const BatchLimits& limits, const LoadProgress& progress) {
@@ -115,12 +206,51 @@ void Model::load(const BatchLimits& limits, const LoadProgress& progress) {
   }
   Loader loader(parts_->survey, *this, limits, progress);
   std::unique_ptr<Network> network = parts_->family.build(parts_->config, loader);
+  parts_->drafter = parts_->build_drafter(*network, loader);
   parts_->memory = loader.finish();
   parts_->network = std::move(network);
+  if (parts_->drafter) {
+    parts_->draft_tables.emplace(backend_, limits);
+  }
+  for (const CacheGeometry& cache : info_.caches) {
+    const size_t bytes = log_bytes(backend_, cache, limits);
+    parts_->log_buffers.push_back(bytes == 0 ? nullptr : backend_.allocate(bytes));
+    parts_->logs.push_back(parts_->log_buffers.back().get());
+  }
+  parts_->committed.reserve(info_.caches.size());
 }
 
 void Model::forward(const Batch& batch, const Caches& caches) const {
-  parts_->network->forward({.backend = backend_, .batch = batch, .caches = caches});
+  parts_->network->forward(parts_->pass(backend_, batch, caches));
+}
+
+void Model::commit(const Batch& batch, const Caches& caches, const int32_t* kept) const {
+  // The recurrent layers of a model are all alike.
+  const DeltaGeometry* geometry = nullptr;
+  std::vector<DeltaMemory>& layers = parts_->committed;
+  layers.clear();
+  for (int index = 0; index < std::ssize(info_.caches); ++index) {
+    if (const auto* delta = std::get_if<DeltaGeometry>(&info_.caches[index])) {
+      geometry = delta;
+      layers.push_back({caches.recurrent(index), parts_->logs[index]});
+    }
+  }
+  if (parts_->drafter) {
+    parts_->drafter->commit(parts_->pass(backend_, batch, caches), kept);
+  }
+  if (geometry != nullptr) {
+    backend_.commit_delta({.batch = batch, .geometry = *geometry, .layers = layers, .kept = kept});
+  }
+}
+
+void Model::draft(const Batch& batch, const Caches& caches, const DraftRequest& request) const {
+  if (!info_.drafter || !parts_->draft_tables || request.drafts > info_.drafter->max_drafts) {
+    fail("the model has no drafter that makes {} drafts", request.drafts);
+  }
+  const Pass pass = parts_->pass(backend_, batch, caches);
+  DraftRound round(pass, request, *parts_->draft_tables);
+  parts_->drafter->draft(pass, round);
+  round.finish();
 }
 
 Tensor Model::logits() const {

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "models/drafter.h"
 #include "models/load_progress.h"
 #include "models/network.h"
 #include "ops/backend.h"
@@ -21,6 +22,8 @@ struct ModelOptions {
   std::string source;
   bool random_weights = false;
   std::optional<WeightFormat> format;  // Empty: chosen by the model's size.
+  DrafterChoice drafter = DrafterChoice::none;
+  std::string draft_model;  // Like `source`.
 };
 
 struct ModelInfo {
@@ -31,8 +34,9 @@ struct ModelInfo {
   int context_tokens = 0;
   int widest_input = 0;  // The most columns of any matrix.
   size_t weight_bytes = 0;
-  size_t step_weight_bytes = 0;  // Those that every step reads.
-  std::vector<CacheGeometry> caches;
+  size_t step_weight_bytes = 0;       // Those that every step reads.
+  std::vector<CacheGeometry> caches;  // The drafter's included.
+  std::optional<DrafterInfo> drafter;
 };
 
 // A model of any family on one back end, which must outlive it.
@@ -50,9 +54,10 @@ class Model {
   [[nodiscard]] const Checkpoint* checkpoint() const;
   // Together they say which model this is. Random weights have no files.
   [[nodiscard]] std::string config_text() const;
+  [[nodiscard]] std::string drafter_text() const;
   [[nodiscard]] std::vector<std::filesystem::path> weight_files() const;
   [[nodiscard]] Workload workload(const BatchLimits& limits) const;
-  // The logits included.
+  // The logits included, and what speculation needs.
   [[nodiscard]] size_t activation_bytes(const BatchLimits& limits) const;
 
   // Quantises the weights into the back end and allocates activations. The rest needs this first.
@@ -60,6 +65,11 @@ class Model {
 
   // Appends the batch to the caches, and writes a row of logits() for each of its outputs.
   void forward(const Batch& batch, const Caches& caches) const;
+  // Must come next after a tentative batch's forward(). Each segment keeps its first kept[segment]
+  // rows, at least one; `kept` is in back-end memory. Pages are the caller's to take back.
+  void commit(const Batch& batch, const Caches& caches, const int32_t* kept) const;
+  // Fills in a batch's drafts before its forward(). It needs a drafter, and overwrites logits().
+  void draft(const Batch& batch, const Caches& caches, const DraftRequest& request) const;
   // F32 [the limit on outputs, vocabulary].
   [[nodiscard]] Tensor logits() const;
 

@@ -7,8 +7,13 @@
 
 namespace sloop {
 
-// What one layer remembers of a sequence: pages of keys and values, or a recurrent state.
-using CacheGeometry = std::variant<AttentionGeometry, DeltaGeometry>;
+// A vector of floats that each sequence carries from one step to the next.
+struct CarryGeometry {
+  int width = 0;
+};
+
+// What one layer remembers of a sequence: pages of keys and values, or else a state of fixed size.
+using CacheGeometry = std::variant<AttentionGeometry, DeltaGeometry, CarryGeometry>;
 
 // The engine's memory for the caches that a model declared.
 struct Caches {
@@ -18,13 +23,34 @@ struct Caches {
 
   [[nodiscard]] KvCache paged(int index) const { return {memory[index], page_count, kv_format}; }
   [[nodiscard]] void* recurrent(int index) const { return memory[index]; }
+  [[nodiscard]] float* carried(int index) const { return static_cast<float*>(memory[index]); }
 };
+
+class Follower;
 
 // One forward pass.
 struct Pass {
   Backend& backend;
   const Batch& batch;
   const Caches& caches;
+  std::span<void* const> logs;  // DeltaRule::log, by the index of its cache.
+  const Follower* follower = nullptr;
+
+  [[nodiscard]] Pass over(const Batch& other) const { return {backend, other, caches, logs}; }
+};
+
+// Reads a network's hidden states as they pass. It calls nothing but ops.
+class Follower {
+ public:
+  Follower() = default;
+  Follower(const Follower&) = delete;
+  Follower& operator=(const Follower&) = delete;
+  virtual ~Follower() = default;
+
+  // Is shown the residual stream after 0 layers, after 1, and so on.
+  virtual void tap(const Pass& pass, int layers, const Tensor& residual) const = 0;
+  // Comes after the last tap.
+  virtual void follow(const Pass& pass) const = 0;
 };
 
 // What a family builds: a series of ops over weights and tensors that it does not own.

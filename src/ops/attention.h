@@ -13,10 +13,11 @@ inline constexpr int kMaxHeadSize = 256;
 
 struct AttentionGeometry {
   int query_heads = 0;
-  int kv_heads = 0;    // Query head h uses KV head h / (query_heads / kv_heads).
-  int head_size = 0;   // Even, and at most kMaxHeadSize.
-  bool gated = false;  // Each query head is followed by head_size gate values.
-  int window = 0;      // A row sees only keys less than this far from it. 0: no limit.
+  int kv_heads = 0;              // Query head h uses KV head h / (query_heads / kv_heads).
+  int head_size = 0;             // Even, and at most kMaxHeadSize.
+  bool gated = false;            // Each query head is followed by head_size gate values.
+  int window = 0;                // A row sees only keys less than this far from it. 0: no limit.
+  bool hides_first_key = false;  // The key at cache index 0 is seen by its own row alone.
 
   [[nodiscard]] SLOOP_HOST_DEVICE int query_width() const {
     return query_heads * head_size * (gated ? 2 : 1);
@@ -46,6 +47,8 @@ struct KvCache {
 // For each row: normalise each query and key head, rotate them, append the key and value to the
 // cache, then output softmax(scale * q . K) V over the keys that the mask and window allow, times
 // sigmoid(gate). Keys and values are read as stored, the batch's own included.
+//
+// With no query heads it only appends, to a cache that only generated rows attend to.
 struct Attention {
   Batch batch;
   AttentionGeometry geometry;

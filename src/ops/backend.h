@@ -9,6 +9,7 @@
 
 #include "ops/attention.h"
 #include "ops/delta_rule.h"
+#include "ops/draft.h"
 #include "ops/linear.h"
 #include "ops/logprobs.h"
 #include "ops/sample.h"
@@ -72,6 +73,7 @@ class Backend {
   [[nodiscard]] virtual size_t kv_page_bytes(const AttentionGeometry& geometry,
                                              KvFormat format) const = 0;
   [[nodiscard]] virtual size_t delta_state_bytes(const DeltaGeometry& geometry) const = 0;
+  [[nodiscard]] virtual size_t delta_log_bytes(const DeltaGeometry& geometry) const = 0;
   [[nodiscard]] virtual size_t scratch_bytes(const Workload& workload) const = 0;
   // Call before the first op. Growing the scratch memory voids earlier recordings.
   virtual void reserve_scratch(const Workload& workload) = 0;
@@ -81,6 +83,11 @@ class Backend {
   virtual void linear(const Linear& op) = 0;
   virtual void attention(const Attention& op) = 0;
   virtual void delta_rule(const DeltaRule& op) = 0;
+  virtual void commit_delta(const CommitDelta& op) = 0;
+  virtual void copy_rows(const CopyRows& op) = 0;
+  virtual void join_hidden(const JoinHidden& op) = 0;
+  virtual void carry_hidden(const CarryHidden& op) = 0;
+  virtual void stage_drafts(const StageDrafts& op) = 0;
   virtual void select_outputs(const SelectOutputs& op) = 0;
   virtual void add_bias(const AddBias& op) = 0;
   virtual void sample(const Sample& op) = 0;

@@ -46,6 +46,8 @@ struct BatchShape {
   int segments = 0;
   int longest_segment = 0;
   int outputs = 0;
+  // Of generated rows only. Later rows of a segment may yet be taken back, so a commit must follow.
+  bool tentative = false;
 
   auto operator<=>(const BatchShape&) const = default;
 };
@@ -68,6 +70,7 @@ struct BatchLimits {
   int sequences = 0;
   int outputs = 0;
   int context_tokens = 0;  // Of one sequence.
+  int tentative_rows = 0;  // At most generated_rows.
 };
 
 }  // namespace sloop

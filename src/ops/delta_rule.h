@@ -1,5 +1,8 @@
 #pragma once
 
+#include <cstdint>
+#include <span>
+
 #include "base/tensor.h"
 #include "ops/batch.h"
 #include "ops/linear.h"
@@ -48,6 +51,29 @@ struct DeltaRule {
   // convolution's last inputs, in the back end's own layout.
   void* states = nullptr;
   Tensor output;  // [rows, output_width()]
+  // For a tentative batch: Backend::delta_log_bytes() for each row. A segment of several rows then
+  // leaves its state as it was, and notes here what each row would do to it.
+  void* log = nullptr;
 };
+
+// One layer's memory, as its DeltaRule had it.
+struct DeltaMemory {
+  void* states = nullptr;
+  const void* log = nullptr;
+};
+
+// Ends a tentative batch. Each sequence goes on, bit for bit, as if its segment had been only its
+// first kept[segment] rows.
+struct CommitDelta {
+  Batch batch;
+  DeltaGeometry geometry;
+  std::span<const DeltaMemory> layers;  // In host memory.
+  const int32_t* kept = nullptr;        // [segments] in back-end memory; 1 to row_count.
+};
+
+// Whether a DeltaRule leaves the segment to a CommitDelta.
+SLOOP_HOST_DEVICE inline bool is_logged(const Batch& batch, const Segment& segment) {
+  return batch.shape.tentative && segment.row_count > 1;
+}
 
 }  // namespace sloop

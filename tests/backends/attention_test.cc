@@ -4,6 +4,7 @@
 #include <functional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "tests/backends/attention_shapes.h"
@@ -41,6 +42,23 @@ class Trial {
   std::vector<float> run(RowRole role, const std::vector<Segment>& segments) {
     const HostBatch batch = make_batch(role, segments);
     return run_on_backend(batch, make_input(batch));
+  }
+
+  // Gives the back end only the rows' keys and values, with no query heads.
+  void append_only(RowRole role, const std::vector<Segment>& segments) {
+    const HostBatch batch = make_batch(role, segments);
+    const std::vector<float> input = make_input(batch);
+    std::vector<float> values;
+    for (auto end = input.begin(); end != input.end();) {
+      end += geometry_.input_width();
+      values.insert(values.end(), end - 2L * geometry_.kv_width(), end);
+    }
+    const DeviceBatch device_batch(backend_, batch);
+    const DeviceTensor tensor = make_activations(backend_, 2 * geometry_.kv_width(), values);
+    Attention op = layer_.op(device_batch.view(), tensor.view(), {});
+    op.geometry.query_heads = 0;
+    backend_.attention(op);
+    backend_.synchronize();
   }
 
   // Runs both, and compares. A cache that is ever checked must be filled only through here.
@@ -225,9 +243,10 @@ TEST_P(AttentionTest, KeepsSharpScoresAtLargePositions) {
 // Zero queries weigh all visible keys alike, and the values count them: one key too many or too
 // few changes a channel by a third or more.
 TEST_P(AttentionTest, SeesExactlyTheKeysThatMaskAndWindowAllow) {
-  for (const int window : {0, 1, 2, 64, 77}) {
+  for (const auto& [window, hides_first_key] : std::vector<std::pair<int, bool>>{
+           {0, false}, {1, false}, {2, false}, {64, false}, {77, false}, {0, true}, {64, true}}) {
     SCOPED_TRACE("window " + std::to_string(window));
-    const AttentionGeometry geometry{2, 1, 128, false, window};
+    const AttentionGeometry geometry{2, 1, 128, false, window, hides_first_key};
     for (const Mask mask : {Mask::causal, Mask::bidirectional}) {
       Trial trial(backend(), {"", geometry}, KvFormat::bf16);
       trial.edit_input = [&](std::span<float> row, int cache_index) {
@@ -238,6 +257,8 @@ TEST_P(AttentionTest, SeesExactlyTheKeysThatMaskAndWindowAllow) {
       trial.check(RowRole::generated, {tokens(0, 187, 9, mask), tokens(1, 64, 2)});
       trial.check(RowRole::generated, {tokens(0, 196, 1, mask), tokens(1, 66, 1)});
       trial.check(RowRole::prompt, {tokens(1, 67, 5), tokens(0, 197, 100, mask)});
+      trial.check(RowRole::generated, {tokens(2, 0, 3, mask), tokens(3, 0, 1)});
+      trial.check(RowRole::generated, {tokens(3, 1, 1)});
     }
   }
 }
@@ -250,6 +271,20 @@ TEST_P(AttentionTest, ForgetsRejectedDraftsAndEarlierSequences) {
     trial.seed = 100;
     trial.check(RowRole::generated, {tokens(0, 62, 1)});
     trial.check(RowRole::prompt, {tokens(0, 0, 20)});
+  });
+}
+
+TEST_P(AttentionTest, AppendsWithoutQueries) {
+  for_each_case(kNarrowShapes, [&](const AttentionShape& shape, KvFormat format) {
+    Trial whole(backend(), shape, format);
+    Trial appended(backend(), shape, format);
+    for (const auto& [role, segment] : {std::pair{RowRole::prompt, tokens(1, 0, 70)},
+                                        std::pair{RowRole::generated, tokens(1, 70, 3)}}) {
+      whole.run(role, {segment});
+      appended.append_only(role, {segment});
+    }
+    EXPECT_TRUE(appended.run(RowRole::generated, {tokens(1, 73, 2)}) ==
+                whole.run(RowRole::generated, {tokens(1, 73, 2)}));
   });
 }
 

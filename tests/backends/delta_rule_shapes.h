@@ -55,14 +55,17 @@ struct DeltaLayer {
 // A DeltaLayer in a back end's memory, with poisoned states for some sequences.
 class DeviceDeltaLayer {
  public:
-  DeviceDeltaLayer(Backend& backend, const DeltaLayer& layer, int sequences)
+  DeviceDeltaLayer(Backend& backend, const DeltaLayer& layer, int sequences, int logged_rows = 1)
       : geometry_(layer.geometry),
         convolution_(backend, layer.convolution),
         decay_rates_(backend, layer.decay_rates),
         decay_biases_(backend, layer.decay_biases),
         norm_weight_(backend, layer.norm_weight),
         epsilon_(layer.epsilon),
-        states_(make_poisoned_buffer(backend, sequences * backend.delta_state_bytes(geometry_))) {}
+        states_(make_poisoned_buffer(backend, sequences * backend.delta_state_bytes(geometry_))),
+        log_(make_poisoned_buffer(backend, logged_rows * backend.delta_log_bytes(geometry_))) {}
+
+  [[nodiscard]] DeltaMemory memory() const { return {states_.get(), log_.get()}; }
 
   [[nodiscard]] DeltaRule op(const Batch& batch, const Tensor& input, const Tensor& output) const {
     return {.batch = batch,
@@ -73,7 +76,8 @@ class DeviceDeltaLayer {
             .decay_biases = decay_biases_.data(),
             .output_norm = {.weight = norm_weight_.data(), .epsilon = epsilon_},
             .states = states_.get(),
-            .output = output};
+            .output = output,
+            .log = log_.get()};
   }
 
  private:
@@ -84,6 +88,7 @@ class DeviceDeltaLayer {
   DeviceArray<float> norm_weight_;
   float epsilon_;
   Buffer states_;
+  Buffer log_;
 };
 
 }  // namespace sloop::test

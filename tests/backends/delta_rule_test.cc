@@ -17,11 +17,13 @@ struct Piece {
   int sequence = 0;
   int rows = 0;
   bool restart = false;  // Go back to the sequence's first token.
+  int rejected = 0;  // Rows of noise that follow in a tentative step, and that its commit drops.
 };
 
 struct Step {
   RowRole role;
   std::vector<Piece> pieces;
+  bool tentative = false;
 };
 
 Step prompt(std::vector<Piece> pieces) {
@@ -30,6 +32,10 @@ Step prompt(std::vector<Piece> pieces) {
 
 Step generated(std::vector<Piece> pieces) {
   return {RowRole::generated, std::move(pieces)};
+}
+
+Step tentative(std::vector<Piece> pieces) {
+  return {RowRole::generated, std::move(pieces), true};
 }
 
 std::vector<Rows> random_inputs(const DeltaGeometry& geometry, const std::vector<int>& lengths) {
@@ -41,6 +47,8 @@ std::vector<Rows> random_inputs(const DeltaGeometry& geometry, const std::vector
   return inputs;
 }
 
+constexpr int kMostLoggedRows = 3 * kMaxGeneratedSegmentRows;
+
 class DeltaRuleTest : public BackendTest {
  protected:
   // Feeds each sequence's input piece by piece, and returns each sequence's output.
@@ -49,25 +57,32 @@ class DeltaRuleTest : public BackendTest {
     const int input_width = layer.geometry.input_width();
     const int output_width = layer.geometry.output_width();
     const int sequences = static_cast<int>(inputs.size());
-    const DeviceDeltaLayer device_layer(backend(), layer, sequences);
+    const DeviceDeltaLayer device_layer(backend(), layer, sequences, kMostLoggedRows);
     std::vector<Rows> outputs(sequences);
     for (const Step& step : steps) {
       std::vector<Segment> segments;
+      std::vector<int32_t> kept;
       Rows input;
       for (const Piece& piece : step.pieces) {
         if (piece.restart) {
           outputs[piece.sequence].clear();
         }
         const int cached = static_cast<int>(outputs[piece.sequence].size()) / output_width;
-        segments.push_back(
-            {.row_count = piece.rows, .sequence = piece.sequence, .cached_tokens = cached});
+        segments.push_back({.row_count = piece.rows + piece.rejected,
+                            .sequence = piece.sequence,
+                            .cached_tokens = cached});
         append_rows(input, inputs[piece.sequence], input_width, cached, piece.rows);
+        append_rows(input, random_values(size_t{1} * piece.rejected * input_width, cached),
+                    input_width, 0, piece.rejected);
+        kept.push_back(piece.rows);
       }
       const HostBatch batch(step.role, segments, sequences, kPageTokens);
-      const Rows output = run_batch(device_layer, layer.geometry, batch, input);
-      for (const Segment& segment : batch.segments) {
+      const Rows output = run_batch(device_layer, layer.geometry, batch, input,
+                                    step.tentative ? kept : std::vector<int32_t>());
+      for (size_t index = 0; index < kept.size(); ++index) {
+        const Segment& segment = batch.segments[index];
         append_rows(outputs[segment.sequence], output, output_width, segment.first_row,
-                    segment.row_count);
+                    kept[index]);
       }
     }
     return outputs;
@@ -95,10 +110,14 @@ class DeltaRuleTest : public BackendTest {
     to.insert(to.end(), from.begin() + first * width, from.begin() + (first + count) * width);
   }
 
+  // The batch is tentative unless `kept` is empty.
   Rows run_batch(const DeviceDeltaLayer& layer, const DeltaGeometry& geometry,
-                 const HostBatch& host_batch, const Rows& values) {
-    const DeviceBatch batch(backend(), host_batch);
-    const BatchShape& shape = batch.view().shape;
+                 const HostBatch& host_batch, const Rows& values,
+                 const std::vector<int32_t>& kept) {
+    const DeviceBatch device_batch(backend(), host_batch);
+    Batch batch = device_batch.view();
+    batch.shape.tentative = !kept.empty();
+    const BatchShape& shape = batch.shape;
     backend().reserve_scratch({.limits = {.prompt_rows = shape.rows,
                                           .generated_rows = shape.rows,
                                           .sequences = shape.segments},
@@ -106,7 +125,12 @@ class DeltaRuleTest : public BackendTest {
     const DeviceTensor input = make_activations(backend(), geometry.input_width(), values);
     const DeviceTensor output =
         make_poisoned(backend(), backend().activation_type(), shape.rows, geometry.output_width());
-    backend().delta_rule(layer.op(batch.view(), input.view(), output.view()));
+    backend().delta_rule(layer.op(batch, input.view(), output.view()));
+    if (shape.tentative) {
+      const DeviceArray<int32_t> counts(backend(), kept);
+      backend().commit_delta({batch, geometry, std::array{layer.memory()}, counts.data()});
+      backend().synchronize();
+    }
     return download_tensor(backend(), output.view());
   }
 };
@@ -244,6 +268,39 @@ TEST_P(DeltaRuleTest, GroupingGeneratedRowsChangesNoBit) {
     const std::vector<Rows> inputs = random_inputs(geometry, {9});
     EXPECT_TRUE(run(layer, inputs, {generated({{0, 7}}), generated({{0, 2}})}) ==
                 run(layer, inputs, std::vector(9, generated({{0, 1}}))));
+  }
+}
+
+// Every count of kept rows, after each number of plain steps that a back end may put off storing.
+TEST_P(DeltaRuleTest, RejectedRowsLeaveNoTrace) {
+  for (const auto& [name, geometry] : kSmallDeltaShapes) {
+    SCOPED_TRACE(name);
+    std::vector<Step> speculative;
+    std::vector<Step> plain;
+    int length = 0;
+    const auto add = [&](const Step& step, int rows) {
+      speculative.push_back(step);
+      if (step.role == RowRole::prompt) {
+        plain.push_back(step);
+      } else {
+        plain.insert(plain.end(), rows, generated({{0, 1}}));
+      }
+      length += rows;
+    };
+    for (const int kept : {2, 1, 3, 4, 5, 1, 16, 4, 2, 9}) {
+      const int rejected = std::min(1 + length % 5, kMaxGeneratedSegmentRows - kept);
+      add(tentative({{1, 1, false, kept % 3}, {0, kept, false, rejected}}), kept);
+      for (int step = static_cast<int>(plain.size()) % 6; step > 0; --step) {
+        add(step % 2 == 0 ? tentative({{0, 1}, {1, 2, false, 1}}) : generated({{0, 1}}), 1);
+      }
+      if (kept % 2 == 0) {
+        add(prompt({{0, 2}}), 2);
+      }
+    }
+    add(generated({{0, 1}}), 1);
+    const DeltaLayer layer(geometry);
+    const std::vector<Rows> inputs = random_inputs(geometry, {length, length});
+    EXPECT_TRUE(run(layer, inputs, speculative)[0] == run(layer, inputs, plain)[0]);
   }
 }
 

@@ -57,6 +57,9 @@ class SizedDevice final : public Backend {
   [[nodiscard]] size_t delta_state_bytes(const DeltaGeometry& geometry) const override {
     return sizes_.delta_state_bytes(geometry);
   }
+  [[nodiscard]] size_t delta_log_bytes(const DeltaGeometry& geometry) const override {
+    return sizes_.delta_log_bytes(geometry);
+  }
   [[nodiscard]] size_t scratch_bytes(const Workload& workload) const override {
     return sizes_.scratch_bytes(workload);
   }
@@ -73,6 +76,11 @@ class SizedDevice final : public Backend {
   void linear(const Linear&) override { unused(); }
   void attention(const Attention&) override { unused(); }
   void delta_rule(const DeltaRule&) override { unused(); }
+  void commit_delta(const CommitDelta&) override { unused(); }
+  void copy_rows(const CopyRows&) override { unused(); }
+  void join_hidden(const JoinHidden&) override { unused(); }
+  void carry_hidden(const CarryHidden&) override { unused(); }
+  void stage_drafts(const StageDrafts&) override { unused(); }
   void select_outputs(const SelectOutputs&) override { unused(); }
   void add_bias(const AddBias&) override { unused(); }
   void sample(const Sample&) override { unused(); }

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <utility>
 
+#include "backends/cpu/draft.h"
 #include "backends/cpu/kernel_set.h"
 #include "backends/cpu/logprobs.h"
 #include "backends/cpu/pages.h"
@@ -129,6 +130,10 @@ class CpuBackend final : public Backend {
     return DeltaStateLayout(geometry).floats * sizeof(float);
   }
 
+  [[nodiscard]] size_t delta_log_bytes(const DeltaGeometry& geometry) const override {
+    return DeltaLogLayout(geometry).floats * sizeof(float);
+  }
+
   [[nodiscard]] size_t scratch_bytes(const Workload& workload) const override {
     const BatchLimits& limits = workload.limits;
     const int rows = std::max({limits.prompt_rows, limits.generated_rows, limits.outputs});
@@ -169,6 +174,13 @@ class CpuBackend final : public Backend {
     const DeltaScratch layout(op.geometry, op.batch.shape.rows);
     kernels_.delta_rule(pool_, op, scratch("delta_rule", layout.bytes));
   }
+
+  void commit_delta(const CommitDelta& op) override { kernels_.commit_delta(pool_, op); }
+
+  void copy_rows(const CopyRows& op) override { cpu::copy_rows(op); }
+  void join_hidden(const JoinHidden& op) override { cpu::join_hidden(pool_, op); }
+  void carry_hidden(const CarryHidden& op) override { cpu::carry_hidden(op); }
+  void stage_drafts(const StageDrafts& op) override { cpu::stage_drafts(op); }
 
   void select_outputs(const SelectOutputs& op) override {
     for (int output = 0; output < op.batch.shape.outputs; ++output) {

@@ -19,6 +19,7 @@ struct KernelSet {
   void (*linear)(ThreadPool& pool, const Linear& op, std::byte* scratch) = nullptr;
   void (*attention)(ThreadPool& pool, const Attention& op, std::byte* scratch) = nullptr;
   void (*delta_rule)(ThreadPool& pool, const DeltaRule& op, std::byte* scratch) = nullptr;
+  void (*commit_delta)(ThreadPool& pool, const CommitDelta& op) = nullptr;
   void (*sample)(ThreadPool& pool, const Sample& op, std::byte* scratch) = nullptr;
   // Touches each cache line of a multiple of 4 KiB, and returns a digest of what it read.
   uint32_t (*stream)(std::span<const std::byte> bytes, bool prefetches) = nullptr;

@@ -49,6 +49,13 @@ DeltaStateLayout::DeltaStateLayout(const DeltaGeometry& geometry)
       history(head_floats * geometry.value_heads),
       floats(history + padded((geometry.convolution_width - 1) * geometry.channels())) {}
 
+DeltaLogLayout::DeltaLogLayout(const DeltaGeometry& geometry)
+    : change(geometry.key_size),
+      decay(change + padded(geometry.value_size)),
+      head_floats(decay + 1),
+      inputs(head_floats * geometry.value_heads),
+      floats(inputs + geometry.channels()) {}
+
 DeltaScratch::DeltaScratch(const DeltaGeometry& geometry, int rows)
     : head_floats(round_up(std::max(geometry.key_size, geometry.value_size), kHeadPadding)),
       bytes(sizeof(float) * head_floats * rows * (2 * geometry.key_heads + geometry.value_heads)) {}

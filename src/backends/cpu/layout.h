@@ -115,6 +115,20 @@ struct DeltaStateLayout {
   size_t floats;
 };
 
+// A logged row holds, for each value head, its key, its change to S k and its decay; then the
+// convolution's inputs.
+struct DeltaLogLayout {
+  explicit DeltaLogLayout(const DeltaGeometry& geometry);
+
+  // In floats from the start of a head.
+  size_t change;
+  size_t decay;
+
+  size_t head_floats;
+  size_t inputs;  // In floats from the start of the row.
+  size_t floats;
+};
+
 // The convolution's output, as [head, row, head_floats] over the q, then k, then v heads.
 struct DeltaScratch {
   DeltaScratch(const DeltaGeometry& geometry, int rows);

@@ -8,6 +8,7 @@ sloop_library(cuda
     backend.cc
     context.cc
     delta/delta_rule.cu
+    draft.cu
     linear/few_rows.cu
     linear/linear.cu
     linear/load.cu

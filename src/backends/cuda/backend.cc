@@ -5,6 +5,7 @@
 #include "backends/cuda/attention/attention.h"
 #include "backends/cuda/context.h"
 #include "backends/cuda/delta/delta_rule.h"
+#include "backends/cuda/draft.h"
 #include "backends/cuda/linear/linear.h"
 #include "backends/cuda/probe.h"
 #include "backends/cuda/sample/logprobs.h"
@@ -103,6 +104,10 @@ class CudaBackend final : public Backend {
     return cuda::delta_state_bytes(geometry);
   }
 
+  [[nodiscard]] size_t delta_log_bytes(const DeltaGeometry& geometry) const override {
+    return cuda::delta_log_bytes(geometry);
+  }
+
   [[nodiscard]] size_t scratch_bytes(const Workload& workload) const override {
     size_t bytes = linear_scratch_bytes(workload);
     bytes = std::max(bytes, sample_scratch_bytes(workload.vocabulary, workload.limits));
@@ -132,6 +137,12 @@ class CudaBackend final : public Backend {
   void attention(const Attention& op) override { cuda::attention(context_, op); }
 
   void delta_rule(const DeltaRule& op) override { cuda::delta_rule(context_, op); }
+  void commit_delta(const CommitDelta& op) override { cuda::commit_delta(context_, op); }
+
+  void copy_rows(const CopyRows& op) override { cuda::copy_rows(context_, op); }
+  void join_hidden(const JoinHidden& op) override { cuda::join_hidden(context_, op); }
+  void carry_hidden(const CarryHidden& op) override { cuda::carry_hidden(context_, op); }
+  void stage_drafts(const StageDrafts& op) override { cuda::stage_drafts(context_, op); }
 
   void sample(const Sample& op) override { cuda::sample(context_, op); }
 

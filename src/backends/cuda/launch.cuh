@@ -25,10 +25,10 @@ __device__ __forceinline__ void release_next_kernel() {
 
 // Returns once all earlier kernels have ended and their writes are visible.
 //
-// Before it, a kernel writes nothing, and reads only what no kernel of this step writes: weights,
-// the Batch, and its own layer's cache. Some block of every kernel must call it, or the chain of
-// waits would have a gap. Data that earlier kernels write must not be read through __ldg or a
-// `const __restrict__` pointer, since the compiler may move such a load above the wait.
+// Before it, a kernel reads only what no running kernel writes: weights, the Batch, and its own
+// layer's cache, which is also all that it may write. Some block of every kernel must call it, or
+// the chain of waits would have a gap. Data that earlier kernels write must not be read through
+// __ldg or a `const __restrict__` pointer, since the compiler may move such a load above the wait.
 __device__ __forceinline__ void wait_for_earlier_kernels() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");

@@ -63,6 +63,11 @@ AttentionBlock::AttentionBlock(const Layer& layer, const AttentionConfig& config
   input_ = {.norm = layer.norm("input_layernorm", layer.hidden),
             .weight = builder.matrix(inputs, layer.hidden),
             .bias = config.input_bias ? builder.bias(inputs) : nullptr};
+  if (config.takes_context) {
+    const std::vector<Module> last_two(inputs.begin() + 1, inputs.end());
+    keys_and_values_ = {.weight = builder.matrix(last_two, layer.hidden),
+                        .bias = config.input_bias ? builder.bias(last_two) : nullptr};
+  }
   if (config.head_norms) {
     query_norm_ = layer.norm("self_attn.q_norm", geometry_.head_size);
     key_norm_ = layer.norm("self_attn.k_norm", geometry_.head_size);
@@ -75,20 +80,33 @@ AttentionBlock::AttentionBlock(const Layer& layer, const AttentionConfig& config
   mixed_ = builder.activations(Activation::mixed, geometry_.output_width());
 }
 
+Attention AttentionBlock::op(const Pass& pass, const Tensor& input) const {
+  return {.batch = pass.batch,
+          .geometry = geometry_,
+          .input = input,
+          .query_norm = query_norm_,
+          .key_norm = key_norm_,
+          .rope = rope_,
+          .scale = 1 / std::sqrt(static_cast<float>(geometry_.head_size)),
+          .cache = pass.caches.paged(cache_),
+          .output = mixed_.first_rows(input.rows)};
+}
+
 void AttentionBlock::forward(const Pass& pass, const Tensor& residual) const {
-  const Tensor projected = projected_.first_rows(residual.rows);
-  const Tensor mixed = mixed_.first_rows(residual.rows);
-  input_.apply(pass, residual, projected);
-  pass.backend.attention({.batch = pass.batch,
-                          .geometry = geometry_,
-                          .input = projected,
-                          .query_norm = query_norm_,
-                          .key_norm = key_norm_,
-                          .rope = rope_,
-                          .scale = 1 / std::sqrt(static_cast<float>(geometry_.head_size)),
-                          .cache = pass.caches.paged(cache_),
-                          .output = mixed});
-  output_.apply(pass, mixed, residual);
+  const Attention attention = op(pass, projected_.first_rows(residual.rows));
+  input_.apply(pass, residual, attention.input);
+  pass.backend.attention(attention);
+  output_.apply(pass, attention.output, residual);
+}
+
+void AttentionBlock::append(const Pass& pass, const Norm& norm, const Tensor& context) const {
+  Attention attention =
+      op(pass, projected_.first_rows(context.rows).first_columns(2 * geometry_.kv_width()));
+  attention.geometry.query_heads = 0;
+  Projection projection = keys_and_values_;
+  projection.norm = norm;
+  projection.apply(pass, context, attention.input);
+  pass.backend.attention(attention);
 }
 
 }  // namespace sloop

@@ -14,6 +14,7 @@ struct AttentionConfig {
   bool head_norms = false;  // On each query and key head.
   bool input_bias = false;
   bool output_bias = false;
+  bool takes_context = false;  // For AttentionBlock::append().
 };
 
 // The heads and the RoPE; a family sets the rest. If the config has no head_dim, the head size is
@@ -30,12 +31,19 @@ class AttentionBlock final : public Block {
   AttentionBlock(const Layer& layer, const AttentionConfig& config);
 
   void forward(const Pass& pass, const Tensor& residual) const override;
+  // Only caches the keys and values that norm(context) gives.
+  void append(const Pass& pass, const Norm& norm, const Tensor& context) const;
+
+  [[nodiscard]] const Norm& input_norm() const { return input_.norm; }
 
  private:
+  [[nodiscard]] Attention op(const Pass& pass, const Tensor& input) const;
+
   AttentionGeometry geometry_;
   Rope rope_;
   int cache_;
   Projection input_;
+  Projection keys_and_values_;  // Without a norm.
   Norm query_norm_;
   Norm key_norm_;
   Projection output_;

@@ -31,6 +31,7 @@ struct Layer {
   std::string prefix;  // Of its tensors' names, such as "model.layers.3.".
   int hidden = 0;
   NormStyle norm_style;
+  int index = 0;
 
   [[nodiscard]] Norm norm(const char* module, int size) const {
     return load_norm(builder, prefix + module, size, norm_style);

@@ -33,7 +33,7 @@ DecoderConfig read_decoder_config(const Config& config) {
 }
 
 Decoder::Decoder(ModelBuilder& builder, const DecoderConfig& config)
-    : config_(config), prefix_(find_prefix(builder.source())) {
+    : config_(config), prefix_(find_prefix(builder.source())), layers_(config.layers) {
   const WeightSource& source = builder.source();
   const Module head{"lm_head", config.vocabulary};
   Module table{prefix_ + "embed_tokens", config.vocabulary};
@@ -43,6 +43,7 @@ Decoder::Decoder(ModelBuilder& builder, const DecoderConfig& config)
     table = head;
   }
   const bool tied = config.tied && !source.differ(head.weight(), table.weight());
+  head_module_ = tied ? table : head;
   embedding_ = builder.matrix({table}, config.hidden,
                               tied ? MatrixUse::tied_embedding : MatrixUse::embedding);
   head_ = {.norm = load_norm(builder, prefix_ + "norm", config.hidden, config.norm_style),
@@ -56,23 +57,46 @@ Layer Decoder::layer(ModelBuilder& builder, int index) const {
   return {.builder = builder,
           .prefix = fmt::format("{}layers.{}.", prefix_, index),
           .hidden = config_.hidden,
-          .norm_style = config_.norm_style};
+          .norm_style = config_.norm_style,
+          .index = index};
+}
+
+void Decoder::embed(const Pass& pass, const Tensor& output) const {
+  pass.backend.embed({.batch = pass.batch, .table = embedding_, .output = output});
+}
+
+void Decoder::read_out(const Pass& pass, const Norm& final_norm) const {
+  const BatchShape& shape = pass.batch.shape;
+  const Tensor selected = selected_.first_rows(shape.outputs);
+  pass.backend.select_outputs(
+      {.batch = pass.batch, .input = residual(shape.rows), .output = selected});
+  Projection head = head_;
+  head.norm = final_norm;
+  // Few rows reach the head, so even a prompt's take the kernels that are made for few.
+  head.apply(pass.backend, RowRole::generated, selected, logits(shape.outputs));
 }
 
 void Decoder::forward(const Pass& pass) const {
-  const BatchShape& shape = pass.batch.shape;
-  const Tensor residual = residual_.first_rows(shape.rows);
-  pass.backend.embed({.batch = pass.batch, .table = embedding_, .output = residual});
-  for (const auto& block : blocks_) {
-    block->forward(pass, residual);
+  const Tensor stream = residual(pass.batch.shape.rows);
+  const auto tap = [&](int layers) {
+    if (pass.follower != nullptr) {
+      pass.follower->tap(pass, layers, stream);
+    }
+  };
+  embed(pass, stream);
+  tap(0);
+  for (int index = 0; index < config_.layers; ++index) {
+    for (const auto& block : layers_[index]) {
+      block->forward(pass, stream);
+    }
+    tap(index + 1);
   }
-  if (shape.outputs == 0) {
-    return;
+  if (pass.follower != nullptr) {
+    pass.follower->follow(pass);
   }
-  const Tensor selected = selected_.first_rows(shape.outputs);
-  pass.backend.select_outputs({.batch = pass.batch, .input = residual, .output = selected});
-  // Few rows reach the head, so even a prompt's take the kernels that are made for few.
-  head_.apply(pass.backend, RowRole::generated, selected, logits_.first_rows(shape.outputs));
+  if (pass.batch.shape.outputs > 0) {
+    read_out(pass, head_.norm);
+  }
 }
 
 }  // namespace sloop

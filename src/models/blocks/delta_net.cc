@@ -68,7 +68,8 @@ void DeltaNetBlock::forward(const Pass& pass, const Tensor& residual) const {
                            .decay_biases = decay_biases_,
                            .output_norm = output_norm_,
                            .states = pass.caches.recurrent(cache_),
-                           .output = mixed});
+                           .output = mixed,
+                           .log = pass.logs[cache_]});
   output_.apply(pass, mixed, residual);
 }
 

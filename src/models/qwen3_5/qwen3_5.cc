@@ -35,7 +35,9 @@ std::unique_ptr<Network> build_qwen3_5(const Config& config, ModelBuilder& build
   shape.tied = config.flag("tie_word_embeddings", shape.tied);
   shape.norm_style.offset = 1;
 
-  const MlpConfig mlp = read_mlp_config(text);
+  const auto feed_forward = [mlp = read_mlp_config(text)](const Layer& layer) {
+    return std::make_unique<MlpBlock>(layer, mlp);
+  };
   const DeltaGeometry delta = read_delta_geometry(text);
   const std::vector<bool> attends = read_attention_layers(text, shape.layers);
   AttentionConfig attention =
@@ -52,8 +54,9 @@ std::unique_ptr<Network> build_qwen3_5(const Config& config, ModelBuilder& build
     } else {
       decoder->add<DeltaNetBlock>(layer, delta);
     }
-    decoder->add<MlpBlock>(layer, mlp);
+    decoder->add(layer, feed_forward(layer));
   }
+  decoder->allow_mtp({attention, feed_forward});
   return decoder;
 }
 

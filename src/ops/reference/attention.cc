@@ -67,7 +67,7 @@ std::vector<double> attend(const AttentionInputs& op, const AttentionCache& cach
   const size_t size = geometry.head_size;
 
   const int own_index = segment.cached_tokens + row - segment.first_row;
-  int first = 0;
+  int first = geometry.hides_first_key && own_index > 0 ? 1 : 0;
   int end =
       segment.mask == Mask::causal ? own_index + 1 : segment.cached_tokens + segment.row_count;
   if (geometry.window > 0) {

@@ -77,7 +77,7 @@ class AttentionKernel {
       : op_(op),
         head_size_(op.geometry.head_size),
         group_(op.geometry.query_heads / op.geometry.kv_heads),
-        task_rows_(std::max(kTaskQueries / group_, 1)),
+        task_rows_(std::max(kTaskQueries / std::max(group_, 1), 1)),
         pages_(op.geometry, op.cache.format),
         scratch_(op.geometry, op.batch.shape.role, op.batch.shape.rows),
         queries_{reinterpret_cast<float*>(scratch), scratch_.head_floats},
@@ -88,6 +88,9 @@ class AttentionKernel {
     const int rows = op_.batch.shape.rows;
     const int kv_heads = op_.geometry.kv_heads;
     pool.for_each(rows, [&](int row) { prepare(row); });
+    if (group_ == 0) {
+      return;
+    }
     pool.for_each(rows * scratch_.splits * kv_heads, [&](int task) {
       const int row = task / kv_heads / scratch_.splits;
       if ((row - segment_of(row).first_row) % task_rows_ == 0) {
@@ -127,7 +130,8 @@ class AttentionKernel {
     const int end =
         segment.mask == Mask::causal ? own + 1 : segment.cached_tokens + segment.row_count;
     const int reach = op_.geometry.window == 0 ? end : std::min(op_.geometry.window, end);
-    return {.first = std::max(own + 1 - reach, 0), .end = std::min(own + reach, end)};
+    const int hidden = op_.geometry.hides_first_key && own > 0 ? 1 : 0;
+    return {.first = std::max(own + 1 - reach, hidden), .end = std::min(own + reach, end)};
   }
 
   [[nodiscard]] Page page_at(const Segment& segment, int page, int kv_head) const {

@@ -23,7 +23,8 @@ struct Chunk {
   int rows = 0;
   FloatRows queries;
   FloatRows keys;
-  FloatRows values;  // S q takes their place.
+  FloatRows values;   // S q takes their place.
+  FloatRows changes;  // Where to note each token's change to S k. Null: S itself is advanced.
   std::array<float, kChunkRows> decays;
   std::array<float, kChunkRows> strengths;  // sigmoid(b)
 };
@@ -32,9 +33,18 @@ float softplus(float x) {
   return std::max(x, 0.0F) + std::log1p(std::exp(-std::abs(x)));
 }
 
+SLOOP_INLINE Floats updated(Floats state, Floats decay, Floats key_element, Floats change) {
+  return multiply_add(key_element, change, decay * state);
+}
+
 // Takes the panel of S that starts at value dimension `column` through the chunk. One pass over the
 // panel updates it for a token, reads that token's output, and recalls for the next token.
 void recur(const Chunk& chunk, int column, int key_size, Strip* panel) {
+  std::array<Strip, kMaxDeltaHeadSize> copy;
+  if (chunk.changes.data != nullptr) {
+    std::copy_n(panel, key_size, copy.begin());
+    panel = copy.data();
+  }
   Strip recalled{};  // S k
   for (int step = 0; step < key_size; ++step) {
     prefetch(panel + step + key_size, sizeof(Strip));
@@ -52,6 +62,10 @@ void recur(const Chunk& chunk, int column, int key_size, Strip* panel) {
     const Floats decay = broadcast(chunk.decays[row]);
     const Strip change = {(load(values) - decay * recalled[0]) * chunk.strengths[row],
                           (load(values + kLanes) - decay * recalled[1]) * chunk.strengths[row]};
+    if (chunk.changes.data != nullptr) {
+      store(change[0], chunk.changes.row(row) + column);
+      store(change[1], chunk.changes.row(row) + column + kLanes);
+    }
     Strip output{};
     recalled = {};
     for (int step = 0; step < key_size; ++step) {
@@ -59,7 +73,7 @@ void recur(const Chunk& chunk, int column, int key_size, Strip* panel) {
       const Floats query_element = broadcast(query[step]);
       const Floats next_element = broadcast(next_key[step]);
       for (int half = 0; half < 2; ++half) {
-        const Floats state = multiply_add(key_element, change[half], decay * panel[step][half]);
+        const Floats state = updated(panel[step][half], decay, key_element, change[half]);
         panel[step][half] = state;
         output[half] = multiply_add(query_element, state, output[half]);
         recalled[half] = multiply_add(next_element, state, recalled[half]);
@@ -76,6 +90,7 @@ class DeltaKernel {
       : op_(op),
         geometry_(op.geometry),
         state_(geometry_),
+        log_(geometry_),
         convolved_{reinterpret_cast<float*>(scratch),
                    DeltaScratch(geometry_, op.batch.shape.rows).head_floats} {}
 
@@ -94,6 +109,11 @@ class DeltaKernel {
  private:
   [[nodiscard]] float* state_of(const Segment& segment) const {
     return static_cast<float*>(op_.states) + segment.sequence * state_.floats;
+  }
+
+  [[nodiscard]] FloatRows log_of(const Segment& segment) const {
+    const FloatRows log = {static_cast<float*>(op_.log), static_cast<ptrdiff_t>(log_.floats)};
+    return log.from(segment.first_row, 0);
   }
 
   // `head` counts through the q, k and v heads.
@@ -142,6 +162,12 @@ class DeltaKernel {
       }
     }
 
+    if (is_logged(op_.batch, segment)) {
+      for (int row = 0; row < segment.row_count; ++row) {
+        std::copy_n(input(row), size, log_of(segment).row(row) + log_.inputs + channel);
+      }
+      return;
+    }
     for (int age = 0; age < width - 1; ++age) {
       std::copy_n(input(segment.row_count + age + 1 - width), size, history.row(age));
     }
@@ -186,6 +212,17 @@ class DeltaKernel {
     }
   }
 
+  // Logs all but the changes, and returns the place for those. A generated segment is one chunk.
+  [[nodiscard]] FloatRows start_log(const Segment& segment, const Chunk& chunk, int head) const {
+    static_assert(kMaxGeneratedSegmentRows <= kChunkRows);
+    const FloatRows log = log_of(segment).from(0, head * log_.head_floats);
+    for (int row = 0; row < chunk.rows; ++row) {
+      std::copy_n(chunk.keys.row(row), geometry_.key_size, log.row(row));
+      log.row(row)[log_.decay] = chunk.decays[row];
+    }
+    return log.from(0, log_.change);
+  }
+
   void advance(const Segment& segment, int head) const {
     float* state = state_of(segment) + head * state_.head_floats;
     if (segment.cached_tokens == 0) {
@@ -193,7 +230,10 @@ class DeltaKernel {
     }
     const int end_row = segment.first_row + segment.row_count;
     for (int row = segment.first_row; row < end_row; row += kChunkRows) {
-      const Chunk chunk = read_chunk(row, std::min(kChunkRows, end_row - row), head);
+      Chunk chunk = read_chunk(row, std::min(kChunkRows, end_row - row), head);
+      if (is_logged(op_.batch, segment)) {
+        chunk.changes = start_log(segment, chunk, head);
+      }
       for (int column = 0; column < geometry_.value_size; column += kPanelWidth) {
         recur(chunk, column, geometry_.key_size,
               reinterpret_cast<Strip*>(state + ptrdiff_t{column} * geometry_.key_size));
@@ -205,10 +245,79 @@ class DeltaKernel {
   const DeltaRule& op_;
   DeltaGeometry geometry_;
   DeltaStateLayout state_;
+  DeltaLogLayout log_;
   FloatRows convolved_;
 };
 
+// The rows that one segment keeps, in one layer.
+class Replay {
+ public:
+  Replay(const CommitDelta& op, const DeltaMemory& layer, int index)
+      : geometry_(op.geometry),
+        state_layout_(geometry_),
+        log_layout_(geometry_),
+        state_(static_cast<float*>(layer.states) +
+               op.batch.segments[index].sequence * state_layout_.floats),
+        log_(static_cast<const float*>(layer.log) +
+             op.batch.segments[index].first_row * log_layout_.floats),
+        rows_(op.kept[index]) {}
+
+  void advance(int head) const {
+    const int key_size = geometry_.key_size;
+    auto* panel = reinterpret_cast<Strip*>(state_ + head * state_layout_.head_floats);
+    for (int column = 0; column < geometry_.value_size; column += kPanelWidth, panel += key_size) {
+      for (int row = 0; row < rows_; ++row) {
+        const float* key = log_ + row * log_layout_.floats + head * log_layout_.head_floats;
+        const Floats decay = broadcast(key[log_layout_.decay]);
+        const Strip change = {load(key + log_layout_.change + column),
+                              load(key + log_layout_.change + column + kLanes)};
+        for (int step = 0; step < key_size; ++step) {
+          for (int half = 0; half < 2; ++half) {
+            panel[step][half] =
+                updated(panel[step][half], decay, broadcast(key[step]), change[half]);
+          }
+        }
+      }
+    }
+  }
+
+  void shift_history() const {
+    const FloatRows history = {state_ + state_layout_.history, geometry_.channels()};
+    const int ages = geometry_.convolution_width - 1;
+    for (int age = 0; age < ages; ++age) {
+      const int row = rows_ + age - ages;
+      std::copy_n(
+          row < 0 ? history.row(row + ages) : log_ + row * log_layout_.floats + log_layout_.inputs,
+          geometry_.channels(), history.row(age));
+    }
+  }
+
+ private:
+  DeltaGeometry geometry_;
+  DeltaStateLayout state_layout_;
+  DeltaLogLayout log_layout_;
+  float* state_;
+  const float* log_;
+  int rows_;
+};
+
 }  // namespace
+
+void commit_delta(ThreadPool& pool, const CommitDelta& op) {
+  const int heads = op.geometry.value_heads;
+  const int segments = op.batch.shape.segments;
+  pool.for_each(static_cast<int>(op.layers.size()) * segments * heads, [&](int task) {
+    const int index = task / heads % segments;
+    if (!is_logged(op.batch, op.batch.segments[index])) {
+      return;
+    }
+    const Replay replay(op, op.layers[task / heads / segments], index);
+    replay.advance(task % heads);
+    if (task % heads == 0) {
+      replay.shift_history();
+    }
+  });
+}
 
 void delta_rule(ThreadPool& pool, const DeltaRule& op, std::byte* scratch) {
   DeltaKernel(op, scratch).run(pool);

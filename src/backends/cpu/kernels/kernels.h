@@ -12,6 +12,7 @@ void embed(ThreadPool& pool, const Embed& op);
 void linear(ThreadPool& pool, const Linear& op, std::byte* scratch);
 void attention(ThreadPool& pool, const Attention& op, std::byte* scratch);
 void delta_rule(ThreadPool& pool, const DeltaRule& op, std::byte* scratch);
+void commit_delta(ThreadPool& pool, const CommitDelta& op);
 void sample(ThreadPool& pool, const Sample& op, std::byte* scratch);
 
 SLOOP_END_KERNELS

@@ -29,6 +29,7 @@ const KernelSet kKernels = {.panel_width = kPanelWidth,
                             .linear = linear,
                             .attention = attention,
                             .delta_rule = delta_rule,
+                            .commit_delta = commit_delta,
                             .sample = sample,
                             .stream = stream};
 

@@ -27,6 +27,10 @@ size_t attention_scratch_bytes(const AttentionGeometry& geometry, const BatchLim
 
 void attention(const Context& context, const Attention& op) {
   const BatchShape& shape = op.batch.shape;
+  if (op.geometry.query_heads == 0) {
+    attend::launch_prepare(context, op, nullptr);
+    return;
+  }
   if (shape.role == RowRole::generated) {
     if (shape.longest_segment > 1) {
       attend::launch_prepare(context, op, nullptr);

@@ -128,13 +128,16 @@ struct KeyRange {
 };
 
 // What the segment's row at cache index `own` may see.
-__device__ __forceinline__ KeyRange visible_keys(const Segment& segment, int window, int own) {
+__device__ __forceinline__ KeyRange visible_keys(const AttentionGeometry& geometry,
+                                                 const Segment& segment, int own) {
+  const int window = geometry.window;
+  const int first = geometry.hides_first_key && own > 0 ? 1 : 0;
   const int end =
       segment.mask == Mask::causal ? own + 1 : segment.cached_tokens + segment.row_count;
   if (window == 0) {
-    return {0, end};
+    return {first, end};
   }
-  return {max(0, own - window + 1), own + min(end - own, window)};
+  return {max(first, own - window + 1), own + min(end - own, window)};
 }
 
 }  // namespace sloop::cuda::attend

@@ -61,7 +61,7 @@ struct Task {
     const Segment segment = op.batch.segments[op.batch.rows[row].segment];
     sequence = segment.sequence;
     keys.own = segment.cached_tokens + row - segment.first_row;
-    keys.range = visible_keys(segment, op.geometry.window, keys.own);
+    keys.range = visible_keys(op.geometry, segment, keys.own);
     if (keys.range.end == keys.own + 1) {
       keys.range.end = keys.own;
     }

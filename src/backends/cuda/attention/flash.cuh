@@ -60,7 +60,7 @@ struct QueryRun {
   __device__ int head(int query) const { return kv_head * group + min(query, end - 1) % group; }
 
   __device__ KeyRange keys(const Attention& op, int query) const {
-    return visible_keys(segment, op.geometry.window,
+    return visible_keys(op.geometry, segment,
                         segment.cached_tokens + row(query) - segment.first_row);
   }
 };

@@ -1,5 +1,8 @@
 #include "backends/cuda/delta/delta_rule.h"
 
+#include <algorithm>
+
+#include "backends/cuda/delta/commit.cuh"
 #include "backends/cuda/delta/finish.cuh"
 #include "backends/cuda/delta/prepare.cuh"
 #include "backends/cuda/delta/recurrent.cuh"
@@ -55,6 +58,10 @@ size_t delta_state_bytes(const DeltaGeometry& geometry) {
   return geometry.value_heads * sizeof(delta::HeadState);
 }
 
+size_t delta_log_bytes(const DeltaGeometry& geometry) {
+  return geometry.value_heads * sizeof(delta::LoggedRow);
+}
+
 size_t delta_scratch_bytes(const DeltaGeometry& geometry, const BatchLimits& limits) {
   delta::ChunkScratch unused{};
   return delta::place_scratch(geometry, limits.prompt_rows, nullptr, unused);
@@ -67,8 +74,21 @@ void delta_rule(const Context& context, const DeltaRule& op) {
   }
   launch(context, delta::recurrent_kernel,
          {.grid = dim3(op.geometry.value_heads, op.batch.shape.segments),
-          .block = delta::kRecurrentThreads},
+          .block = delta::kRecurrentThreads,
+          .shared_bytes = op.batch.shape.longest_segment * sizeof(delta::ConvolvedRow)},
          op);
+}
+
+void commit_delta(const Context& context, const CommitDelta& op) {
+  delta::CommitPlan plan = {.batch = op.batch, .geometry = op.geometry, .kept = op.kept};
+  for (size_t first = 0; first < op.layers.size(); first += std::size(plan.layers)) {
+    const size_t count = std::min(op.layers.size() - first, std::size(plan.layers));
+    std::copy_n(&op.layers[first], count, plan.layers);
+    launch(context, delta::commit_kernel,
+           {.grid = dim3(op.geometry.value_heads, op.batch.shape.segments, count),
+            .block = delta::kCommitThreads},
+           plan);
+  }
 }
 
 }  // namespace sloop::cuda

@@ -19,19 +19,90 @@ inline constexpr int kKeyPart = 1;
 inline constexpr int kValuePart = 2;
 inline constexpr int kParts = 3;
 
+// What a lane's pairs of one tile of S meet of a query or a key: pair p meets pairs[p / 2].
+struct alignas(16) TileFactors {
+  float2 pairs[2];
+};
+
+// A query or a key, in an order that gives a lane its TileFactors in one load.
+class KeyVector {
+ public:
+  __device__ float& at(int column) {
+    const int in_tile = column % kTileSize;
+    return values_[column - in_tile + in_tile % 8 / 2 * 4 + in_tile / 8 * 2 + in_tile % 2];
+  }
+
+  __device__ TileFactors of_tile(int tile) const {
+    return reinterpret_cast<const TileFactors*>(values_)[4 * tile + lane_index() % 4];
+  }
+
+  // A lane's share, when a warp takes the whole vector.
+  __device__ float4& of_lane() { return reinterpret_cast<float4*>(values_)[lane_index()]; }
+  __device__ float4 of_lane() const {
+    return reinterpret_cast<const float4*>(values_)[lane_index()];
+  }
+
+ private:
+  alignas(16) float values_[kHeadSize];
+};
+
+// What one token does to S: S = decay * S + changes * key^T.
+struct Update {
+  KeyVector key;
+  float changes[kHeadSize];
+  float decay;
+};
+
 // The rows of S for 16 values. They evolve apart from all other rows, in one warp's registers.
 struct Strip {
   FloatTile tiles[kHeadTiles];
+
+  // Several kernels apply updates, and must round alike. The changes are of the lane's two rows.
+  __device__ void apply(const KeyVector& key, float decay, float upper_change, float lower_change) {
+#pragma unroll
+    for (int tile = 0; tile < kHeadTiles; ++tile) {
+      const TileFactors factors = key.of_tile(tile);
+#pragma unroll
+      for (int pair = 0; pair < 4; ++pair) {
+        float2& entries = tiles[tile].pairs[pair];
+        const float change = pair % 2 == 0 ? upper_change : lower_change;
+        entries = {fmaf(change, factors.pairs[pair / 2].x, __fmul_rn(decay, entries.x)),
+                   fmaf(change, factors.pairs[pair / 2].y, __fmul_rn(decay, entries.y))};
+      }
+    }
+  }
+
+  // `index` says which of its head's strips this is.
+  __device__ void apply(int index, const Update& update) {
+    const float* changes = update.changes + index * kTileSize;
+    apply(update.key, update.decay, changes[pair_row(0)], changes[pair_row(1)]);
+  }
+
+  __device__ void apply(int index, const Update* updates, int count) {
+#pragma unroll 1
+    for (int update = 0; update < count; ++update) {
+      apply(index, updates[update]);
+    }
+  }
 };
 
+using ConvolutionInputs = Bf16[kParts][kHeadSize];
+
+// An update is a sixty-fourth of S, so a step stores that, and S itself only once so many wait.
+// When they are applied changes no bit.
+inline constexpr int kMaxBacklog = 4;
+
 struct HeadState {
-  // [strip][half of a tile][lane]: S in the order of the registers.
+  // [strip][half of a tile][lane]: S without the backlog, in the order of the registers.
   float4 matrix[kHeadTiles][2 * kHeadTiles][kWarpSize];
   // The convolution's last inputs, the oldest first. Value heads that share a query and a key each
   // keep a copy of them, so that no block reads what another one writes.
-  Bf16 window[kWindowTokens][kParts][kHeadSize];
+  ConvolutionInputs window[kWindowTokens];
+  alignas(128) Update backlog[kMaxBacklog];
+  // All equal between ops. Each strip has its own, so that its warp depends on no other.
+  int32_t backlog_sizes[kHeadTiles];
 
-  __device__ Strip load(int index) const {
+  __device__ Strip load_stored(int index) const {
     Strip strip;
 #pragma unroll
     for (int half = 0; half < 2 * kHeadTiles; ++half) {
@@ -42,18 +113,44 @@ struct HeadState {
     return strip;
   }
 
+  __device__ Strip load(int index) const {
+    Strip strip = load_stored(index);
+    strip.apply(index, backlog, backlog_sizes[index]);
+    return strip;
+  }
+
+  // Empties the strip's backlog.
   __device__ void store(int index, const Strip& strip) {
 #pragma unroll
     for (int half = 0; half < 2 * kHeadTiles; ++half) {
       const float2* pairs = &strip.tiles[half / 2].pairs[half % 2 * 2];
       matrix[index][half][lane_index()] = {pairs[0].x, pairs[0].y, pairs[1].x, pairs[1].y};
     }
+    __syncwarp();
+    backlog_sizes[index] = 0;
+    __syncwarp();
   }
 };
 
+__device__ __forceinline__ HeadState& head_state(void* states, const DeltaGeometry& geometry,
+                                                 const Segment& segment, int head) {
+  return static_cast<HeadState*>(states)[segment.sequence * geometry.value_heads + head];
+}
+
 __device__ __forceinline__ HeadState& head_state(const DeltaRule& op, const Segment& segment,
                                                  int head) {
-  return static_cast<HeadState*>(op.states)[segment.sequence * op.geometry.value_heads + head];
+  return head_state(op.states, op.geometry, segment, head);
+}
+
+// One head's share of a tentative row. A segment's log is [value head, row].
+struct LoggedRow {
+  Update update;
+  ConvolutionInputs inputs;
+};
+
+__device__ __forceinline__ int log_index(const DeltaGeometry& geometry, const Segment& segment,
+                                         int head) {
+  return segment.first_row * geometry.value_heads + head * segment.row_count;
 }
 
 __device__ __forceinline__ int heads_per_key(const DeltaGeometry& geometry) {

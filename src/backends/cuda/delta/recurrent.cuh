@@ -1,9 +1,10 @@
 #pragma once
 
-// Generated rows: the whole op in one kernel, token after token.
+// Generated rows: the whole op in one kernel.
 //
-// A block is one value head of one segment, and keeps S in registers. It fetches all but the input
-// while the input projection still runs.
+// A block is one value head of one segment, and keeps S in registers. While the input projection
+// still runs, it fetches S, brings it up to date and, if that is due, stores it. Then it convolves
+// all rows at once, and each warp takes its strip through them without waiting for the others.
 
 #include "backends/cuda/delta/head.cuh"
 #include "backends/cuda/launch.cuh"
@@ -12,6 +13,14 @@ namespace sloop::cuda::delta {
 
 inline constexpr int kRecurrentThreads = kHeadTiles * kWarpSize;
 static_assert(kRecurrentThreads == 2 * kHeadSize, "a thread for each query and key channel");
+static_assert(kMaxGeneratedSegmentRows <= kWarpSize, "a lane for each row's gates");
+
+// In shared memory, for each row of the segment.
+struct ConvolvedRow {
+  KeyVector query_and_key[2];
+  alignas(16) float values[kHeadSize];  // S q takes their place.
+  float output_factors[kHeadSize];      // The norm's weight times silu(z).
+};
 
 // One channel of the convolution. A channel of the padding yields zeros.
 class Channel {
@@ -23,9 +32,11 @@ class Channel {
     load_taps(taps_, op, column_, columns.count - index);
   }
 
+  __device__ int column() const { return column_; }
+
   __device__ void load_window(const HeadState& state) {
 #pragma unroll
-    for (const auto& token : state.window) {
+    for (const ConvolutionInputs& token : state.window) {
       inputs_ = shift_in(inputs_, __bfloat162float(token[part_][index_]));
     }
   }
@@ -36,11 +47,14 @@ class Channel {
     state.window[2][part_][index_] = __float2bfloat16(inputs_.w);
   }
 
-  __device__ void read(const Bf16* input_row) {
-    inputs_ = shift_in(inputs_, __bfloat162float(input_row[column_]));
+  // Takes the next token's input, and notes it in `logged` unless that is null.
+  __device__ float advance(Bf16 input, LoggedRow* logged) {
+    if (logged != nullptr) {
+      logged->inputs[part_][index_] = input;
+    }
+    inputs_ = shift_in(inputs_, __bfloat162float(input));
+    return convolve(taps_[0], inputs_);
   }
-
-  __device__ float output() const { return convolve(taps_[0], inputs_); }
 
  private:
   int part_;
@@ -50,130 +64,235 @@ class Channel {
   float4 inputs_ = {};
 };
 
+// A thread's share of the work before the recurrence: a query or key channel, and with a query
+// channel a value channel, with a key channel an output gate.
+class Convolver {
+ public:
+  __device__ Convolver(const DeltaRule& op, int head)
+      : query_or_key_(op, head, part(), index()),
+        value_(op, head, kValuePart, index()),
+        second_column_(value_.column() + (has_value() ? 0 : op.geometry.output_width())),
+        norm_weight_(output_weight(op, index())) {}
+
+  __device__ void load_windows(const HeadState& state) {
+    query_or_key_.load_window(state);
+    value_.load_window(state);
+  }
+
+  __device__ void store_windows(HeadState& state) const {
+    query_or_key_.store_window(state);
+    if (has_value()) {
+      value_.store_window(state);
+    }
+  }
+
+  // Starts reading a few rows, so that they cost one trip to L2.
+  __device__ void fetch(const DeltaRule& op, const Segment& segment, int first) {
+#pragma unroll
+    for (int step = 0; step < kBatchRows; ++step) {
+      const int row = segment.first_row + min(first + step, segment.row_count - 1);
+      fetched_[step][0] = op.input.row<const Bf16>(row)[query_or_key_.column()];
+      fetched_[step][1] = op.input.row<const Bf16>(row)[second_column_];
+    }
+  }
+
+  // Needs the first fetch().
+  __device__ void run(const DeltaRule& op, const Segment& segment, LoggedRow* log,
+                      ConvolvedRow* rows) {
+#pragma unroll 1
+    for (int first = 0; first < segment.row_count; first += kBatchRows) {
+      if (first > 0) {
+        fetch(op, segment, first);
+      }
+#pragma unroll
+      for (int step = 0; step < kBatchRows; ++step) {
+        const int row = first + step;
+        if (row < segment.row_count) {
+          take(fetched_[step], log == nullptr ? nullptr : log + row, rows[row]);
+        }
+      }
+    }
+  }
+
+ private:
+  static constexpr int kBatchRows = 4;
+
+  __device__ static int part() { return static_cast<int>(threadIdx.x) / kHeadSize; }
+  __device__ static int index() { return static_cast<int>(threadIdx.x) % kHeadSize; }
+  __device__ static bool has_value() { return part() == kQueryPart; }
+
+  __device__ void take(const Bf16 (&inputs)[2], LoggedRow* logged, ConvolvedRow& row) {
+    row.query_and_key[part()].at(index()) = query_or_key_.advance(inputs[0], logged);
+    if (has_value()) {
+      row.values[index()] = value_.advance(inputs[1], logged);
+    } else {
+      row.output_factors[index()] = norm_weight_ * silu(__bfloat162float(inputs[1]));
+    }
+  }
+
+  Channel query_or_key_;
+  Channel value_;
+  int second_column_;
+  float norm_weight_;
+  Bf16 fetched_[kBatchRows][2];
+};
+
 // Four neighbouring lanes share two rows of S. Even lanes answer for the upper, odd for the lower.
 __device__ __forceinline__ int own_row() {
   return pair_row(lane_index() % 2);
 }
 
-__device__ __forceinline__ float2 pair_of(const float (&vector)[kHeadSize], int tile, int pair) {
-  return *reinterpret_cast<const float2*>(&vector[tile * kTileSize + pair_column(pair)]);
-}
-
-struct Projection {
-  float product;  // Of the lane's own row of S with the vector.
-  float scale;    // The vector's unit_scale().
-};
-
-__device__ __forceinline__ Projection project(const Strip& strip,
-                                              const float (&vector)[kHeadSize]) {
+// The lane's own row of S times the vector.
+__device__ __forceinline__ float project(const Strip& strip, const KeyVector& vector) {
   float sums[4] = {};
-  float squares[2] = {};
 #pragma unroll
   for (int tile = 0; tile < kHeadTiles; ++tile) {
+    const TileFactors factors = vector.of_tile(tile);
 #pragma unroll
     for (int pair = 0; pair < 4; ++pair) {
       const float2 entries = strip.tiles[tile].pairs[pair];
-      const float2 factors = pair_of(vector, tile, pair);
-      sums[pair] = fmaf(entries.x, factors.x, fmaf(entries.y, factors.y, sums[pair]));
-      if (pair % 2 == 0) {
-        float& square = squares[pair / 2];
-        square = fmaf(factors.x, factors.x, fmaf(factors.y, factors.y, square));
-      }
+      const float2 factor = factors.pairs[pair / 2];
+      sums[pair] = fmaf(entries.x, factor.x, fmaf(entries.y, factor.y, sums[pair]));
     }
   }
   const float upper = warp_sum<4>(sums[0] + sums[2]);
   const float lower = warp_sum<4>(sums[1] + sums[3]);
-  return {lane_index() % 2 == 0 ? upper : lower, unit_scale(warp_sum<4>(squares[0] + squares[1]))};
+  return lane_index() % 2 == 0 ? upper : lower;
 }
 
-// S = decay * S + update * key^T, where each lane gives the update of its own row.
-__device__ __forceinline__ void write_key(Strip& strip, float decay, float update,
-                                          const float (&key)[kHeadSize]) {
-  const float updates[2] = {__shfl_sync(kAllLanes, update, 0, 2),
-                            __shfl_sync(kAllLanes, update, 1, 2)};
+__device__ __forceinline__ float dot(const KeyVector& left, const KeyVector& right) {
+  const float4 first = left.of_lane();
+  const float4 second = right.of_lane();
+  return warp_sum(fmaf(first.w, second.w,
+                       fmaf(first.z, second.z, fmaf(first.y, second.y, first.x * second.x))));
+}
+
+// Returns the change of the lane's own row, and puts its output in the place of its value. The
+// output needs no updated S, since (decay S + change k^T) q = decay S q + change (k . q).
+__device__ __forceinline__ float answer(const Strip& strip, float decay, float strength,
+                                        int value_index, ConvolvedRow& row) {
+  const KeyVector& query = row.query_and_key[kQueryPart];
+  const KeyVector& key = row.query_and_key[kKeyPart];
+  const float value = row.values[value_index];
+  const float key_scale = unit_scale(dot(key, key));
+  const float change = strength * key_scale * (value - decay * key_scale * project(strip, key));
+  const float output =
+      unit_scale(dot(query, query)) * fmaf(change, dot(key, query), decay * project(strip, query));
+  __syncwarp();
+  if (lane_index() % 4 < 2) {
+    row.values[value_index] = output;
+  }
+  return change;
+}
+
+// Each warp writes its own rows' changes, and the first warp the rest.
+__device__ __forceinline__ void note(Update& update, const KeyVector& key, float decay,
+                                     int value_index, float change) {
+  if (lane_index() % 4 < 2) {
+    update.changes[value_index] = change;
+  }
+  if (threadIdx.x < kWarpSize) {
+    update.key.of_lane() = key.of_lane();
+    update.decay = decay;
+  }
+}
+
+// One warp does a row.
+__device__ __forceinline__ void write_output(const DeltaRule& op, int head, int batch_row,
+                                             const ConvolvedRow& row) {
+  float squares = 0;
 #pragma unroll
-  for (int tile = 0; tile < kHeadTiles; ++tile) {
+  for (int first = 0; first < kHeadSize; first += kWarpSize) {
+    const float value = row.values[first + lane_index()];
+    squares = fmaf(value, value, squares);
+  }
+  const float scale = output_scale(op, warp_sum(squares));
+  Bf16* output = op.output.row<Bf16>(batch_row) + head * op.geometry.value_size;
 #pragma unroll
-    for (int pair = 0; pair < 4; ++pair) {
-      float2& entries = strip.tiles[tile].pairs[pair];
-      const float2 factors = pair_of(key, tile, pair);
-      entries = {fmaf(updates[pair % 2], factors.x, decay * entries.x),
-                 fmaf(updates[pair % 2], factors.y, decay * entries.y)};
+  for (int first = 0; first < kHeadSize; first += kWarpSize) {
+    const int index = first + lane_index();
+    if (index < op.geometry.value_size) {
+      output[index] = __float2bfloat16(row.values[index] * row.output_factors[index] * scale);
     }
   }
 }
 
-// Grid: [value heads, segments].
+// Grid: [value heads, segments]. The dynamic shared memory holds the longest segment's rows.
 __global__ void __launch_bounds__(kRecurrentThreads, 2) recurrent_kernel(const DeltaRule op) {
-  __shared__ __align__(16) float query_and_key[2][kHeadSize];
-  __shared__ __align__(16) float strip_squares[kHeadTiles];
+  extern __shared__ ConvolvedRow convolved_rows[];
+  __shared__ Update backlog[kMaxBacklog];
   release_next_kernel();
 
   const int head = static_cast<int>(blockIdx.x);
-  const int thread = static_cast<int>(threadIdx.x);
   const int warp = warp_index();
   const int value_index = warp * kTileSize + own_row();
-  const bool writes_output = lane_index() % 4 < 2 && value_index < op.geometry.value_size;
-  const int output_column = head * op.geometry.value_size + (writes_output ? value_index : 0);
-
   const Segment segment = op.batch.segments[blockIdx.y];
+  const int last = segment.row_count - 1;
   HeadState& state = head_state(op, segment, head);
-  Channel query_or_key(op, head, thread / kHeadSize, thread % kHeadSize);
-  Channel value(op, head, kValuePart, value_index);
+  LoggedRow* log = is_logged(op.batch, segment)
+                       ? static_cast<LoggedRow*>(op.log) + log_index(op.geometry, segment, head)
+                       : nullptr;
+
+  Convolver convolver(op, head);
   const GateReader gate_reader(op, head);
-  const float norm_weight = output_weight(op, value_index);
   Strip strip = {};
+  int owed = 0;
   if (segment.cached_tokens > 0) {
-    query_or_key.load_window(state);
-    value.load_window(state);
-    strip = state.load(warp);
+    for (int chunk = threadIdx.x; chunk < sizeof(backlog) / 16; chunk += kRecurrentThreads) {
+      copy_async(shared_address(backlog) + 16 * chunk,
+                 reinterpret_cast<const uint4*>(state.backlog) + chunk);
+    }
+    commit_copies();
+    owed = state.backlog_sizes[warp];
+    convolver.load_windows(state);
+    strip = state.load_stored(warp);
+    wait_for_copies<0>();
+    __syncthreads();
+    strip.apply(warp, backlog, owed);
   }
-  const int last_row = segment.first_row + segment.row_count - 1;
-  const Bf16* input = op.input.row<const Bf16>(segment.first_row);
+  // A commit counts on an empty backlog.
+  if (segment.cached_tokens == 0 || owed == kMaxBacklog || (owed > 0 && log != nullptr)) {
+    state.store(warp, strip);
+    owed = 0;
+  }
   wait_for_earlier_kernels();
 
+  convolver.fetch(op, segment, 0);
+  const Gates gates =
+      gate_reader.read(op.input.row<const Bf16>(segment.first_row + min(lane_index(), last)));
+  const float decays = exp2f(gates.log2_decay);
+  convolver.run(op, segment, log, convolved_rows);
+  if (log == nullptr) {
+    convolver.store_windows(state);
+  }
+  __syncthreads();
+
 #pragma unroll 1
-  for (int row = segment.first_row; row <= last_row; ++row, input += op.input.stride) {
-    query_or_key.read(input);
-    value.read(input);
-    const float z = __bfloat162float(input[op.geometry.channels() + output_column]);
-    const Gates gates = gate_reader.read(input);
-    query_and_key[thread / kHeadSize][thread % kHeadSize] = query_or_key.output();
-    const float decay = exp2f(gates.log2_decay);
-    const float target = value.output();
-    __syncthreads();
-
-    const Projection recalled = project(strip, query_and_key[kKeyPart]);
-    const float error = target - decay * recalled.scale * recalled.product;
-    __syncwarp();  // Makes the compiler read the key again; keeping it would spill registers.
-    write_key(strip, decay, gates.strength * recalled.scale * error, query_and_key[kKeyPart]);
-    if (row == last_row) {
-      // The kernel ends when these stores do, so they go before the output.
-      state.store(warp, strip);
-      query_or_key.store_window(state);
-      if (lane_index() % 4 < 2) {
-        value.store_window(state);
+  for (int index = 0; index <= last; ++index) {
+    ConvolvedRow& row = convolved_rows[index];
+    const KeyVector& key = row.query_and_key[kKeyPart];
+    const float decay = __shfl_sync(kAllLanes, decays, index);
+    const float change =
+        answer(strip, decay, __shfl_sync(kAllLanes, gates.strength, index), value_index, row);
+    if (index < last) {
+      strip.apply(key, decay, __shfl_sync(kAllLanes, change, 0, 2),
+                  __shfl_sync(kAllLanes, change, 1, 2));
+    }
+    if (log != nullptr) {
+      note(log[index].update, key, decay, value_index, change);
+    } else if (index == last) {
+      if (last > 0) {
+        state.store(warp, strip);
+        owed = 0;
       }
+      note(state.backlog[owed], key, decay, value_index, change);
+      state.backlog_sizes[warp] = owed + 1;
     }
+  }
+  __syncthreads();
 
-    const Projection answer = project(strip, query_and_key[kQueryPart]);
-    const float output = answer.scale * answer.product;
-    const float squares = warp_sum(writes_output ? output * output : 0);
-    if (lane_index() == 0) {
-      strip_squares[warp] = squares;
-    }
-    const float gated = output * norm_weight * silu(z);
-    __syncthreads();
-
-    float head_squares = 0;
-#pragma unroll
-    for (const float part : strip_squares) {
-      head_squares += part;
-    }
-    if (writes_output) {
-      op.output.row<Bf16>(row)[output_column] =
-          __float2bfloat16(gated * output_scale(op, head_squares));
-    }
+  for (int index = warp; index <= last; index += kHeadTiles) {
+    write_output(op, head, segment.first_row + index, convolved_rows[index]);
   }
 }
 
