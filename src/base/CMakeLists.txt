@@ -1,7 +1,7 @@
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 sloop_library(base
-  SOURCES host.cc json_file.cc mapped_file.cc tensor.cc work_queue.cc
+  SOURCES gguf_names.cc host.cc json_file.cc mapped_file.cc tensor.cc work_queue.cc
   LINK fmt::fmt nlohmann_json::nlohmann_json Threads::Threads)
 # At -O2, g++ leaves the widening loops scalar, and loading waits on them.
 set_source_files_properties(tensor.cc PROPERTIES COMPILE_OPTIONS -O3)

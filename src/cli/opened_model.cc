@@ -5,8 +5,9 @@
 
 #include "base/error.h"
 #include "hub/resolve.h"
-#include "models/registry.h"
 #include "models/shapes.h"
+#include "weights/checkpoint.h"
+#include "weights/quantization_config.h"
 
 namespace sloop {
 namespace {
@@ -14,12 +15,12 @@ namespace {
 // Longer chunks are no faster on a CPU, and a prompt can be cancelled only between two.
 constexpr int kCpuPromptRows = 256;
 
-// Fails for an unknown architecture, quantised weights or a model too large for the device, from
-// the config alone.
+// Fails for an unknown architecture or method of quantising, or a model too large for the device,
+// from the config alone.
 void check_config(Backend& backend, const OpenOptions& options, const std::string& folder) {
   const Model outline(backend,
                       {.source = folder, .random_weights = true, .format = options.format});
-  refuse_quantised({outline.config_text(), folder + "/config.json"});
+  read_quantization_config(*outline.checkpoint());
   plan_memory(outline, {.context_tokens = std::min(kPageTokens, outline.info().context_tokens),
                         .prompt_rows = kPageTokens});
 }
@@ -40,8 +41,12 @@ std::string find_source(Backend& backend, const OpenOptions& options, TextUse te
   if (built_in_config(name)) {
     fail("{} is a built-in shape, which has no weights: add --random-weights", name);
   }
+  const std::filesystem::path first_part = hub::resolve(name, {}, settings, observer);
+  if (!is_directory(first_part)) {
+    return first_part;  // A GGUF file, which is all one part.
+  }
   // The weights may take an hour to come, so first see that they will be of use.
-  check_config(backend, options, hub::resolve(name, {}, settings, observer));
+  check_config(backend, options, first_part);
   if (text_use == TextUse::chat) {
     chat_format = ChatFormat::load(hub::resolve(name, {.text = true}, settings, observer));
   }

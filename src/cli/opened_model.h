@@ -16,7 +16,8 @@
 namespace sloop {
 
 struct OpenOptions {
-  // A folder or a hub name. With random weights, also a config file or a built-in shape.
+  // A folder, a GGUF file or a hub name. With random weights, also a config file or a built-in
+  // shape.
   std::string model;
   bool random_weights = false;
   std::optional<WeightFormat> format;  // Empty: chosen by the model's size.

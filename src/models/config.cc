@@ -12,6 +12,14 @@ namespace {
 
 using Json = nlohmann::json;
 
+// Well inside what a float holds.
+constexpr double kLeast = 1e-30;
+constexpr double kMost = 1e30;
+
+bool is_positive(const Json& value) {
+  return value.is_number() && value >= kLeast && value <= kMost;
+}
+
 bool is_within(const Json& value, Config::Range range) {
   return value.is_number_integer() && value.get<double>() >= range.least &&
          value.get<double>() <= range.most;
@@ -82,14 +90,11 @@ int Config::integer(const char* key, Range range, std::optional<int> fallback) c
 }
 
 double Config::positive(const char* key, std::optional<double> fallback) const {
-  // Well inside what a float holds.
-  constexpr double kLeast = 1e-30;
-  constexpr double kMost = 1e30;
   const Json* value = find(key);
   if (value == nullptr && fallback) {
     return *fallback;
   }
-  if (value == nullptr || !value->is_number() || *value < kLeast || *value > kMost) {
+  if (value == nullptr || !is_positive(*value)) {
     refuse(key, fmt::format("must be a number from {} to {}", kLeast, kMost));
   }
   return value->get<double>();
@@ -129,6 +134,17 @@ std::vector<int> Config::integers(const char* key, int count, Range range) const
            fmt::format("must list {} whole numbers from {} to {}", count, range.least, range.most));
   }
   return value->get<std::vector<int>>();
+}
+
+std::vector<double> Config::positives(const char* key, int count) const {
+  if (!has(key)) {
+    return {};
+  }
+  const Json* value = find(key);
+  if (!is_list_of(*value, count, is_positive)) {
+    refuse(key, fmt::format("must list {} numbers from {} to {}", count, kLeast, kMost));
+  }
+  return value->get<std::vector<double>>();
 }
 
 std::vector<std::string> Config::texts(const char* key, int count) const {

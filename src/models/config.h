@@ -40,6 +40,7 @@ class Config {
   [[nodiscard]] int list_size(const char* key) const;
   // Lists of exactly `count` items, or empty if the key is absent.
   [[nodiscard]] std::vector<int> integers(const char* key, int count, Range range) const;
+  [[nodiscard]] std::vector<double> positives(const char* key, int count) const;
   [[nodiscard]] std::vector<std::string> texts(const char* key, int count) const;
 
   // Fails with "FILE: KEY is VALUE, but REASON".

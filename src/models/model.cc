@@ -41,11 +41,10 @@ Config open_config(const std::string& path, const Checkpoint* checkpoint) {
 }
 
 std::unique_ptr<WeightSource> open_weights(const ModelOptions& options,
-                                           const Checkpoint* checkpoint, const Config& config) {
+                                           const Checkpoint* checkpoint) {
   if (options.random_weights) {
     return std::make_unique<RandomWeights>();
   }
-  refuse_quantised(config);
   return checkpoint->open_weights();
 }
 
@@ -53,7 +52,7 @@ struct DraftModel {
   explicit DraftModel(const ModelOptions& options)
       : checkpoint(find_checkpoint(options, options.draft_model)),
         config(open_config(options.draft_model, checkpoint.get())),
-        weights(open_weights(options, checkpoint.get(), config)) {}
+        weights(open_weights(options, checkpoint.get())) {}
 
   std::unique_ptr<Checkpoint> checkpoint;
   Config config;
@@ -85,7 +84,7 @@ struct Model::Parts {
       : checkpoint(find_checkpoint(options, options.source)),
         config(open_config(options.source, checkpoint.get())),
         family(find_family(config)),
-        weights(open_weights(options, checkpoint.get(), config)),
+        weights(open_weights(options, checkpoint.get())),
         drafter_choice(options.drafter),
         draft_model(open_draft_model(options)),
         survey(*weights, backend) {}

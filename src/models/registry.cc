@@ -37,12 +37,4 @@ Family find_family(const Config& config) {
                 fmt::format("the known architectures are {}", fmt::join(known, ", ")));
 }
 
-void refuse_quantised(const Config& config) {
-  if (config.has("quantization_config")) {
-    config.section("quantization_config")
-        .refuse("quant_method",
-                "Sloop cannot read quantised checkpoints yet; use the BF16 release");
-  }
-}
-
 }  // namespace sloop

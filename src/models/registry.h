@@ -17,7 +17,4 @@ struct Family {
 // Fails, listing the known families, if the config is of none of them.
 Family find_family(const Config& config);
 
-// Fails if the config says that its weights are stored quantised.
-void refuse_quantised(const Config& config);
-
 }  // namespace sloop

@@ -1,3 +1,5 @@
-sloop_library(weights
-  SOURCES checkpoint.cc encoding.cc matrix_source.cc random_weights.cc safetensors.cc safetensors_weights.cc
-  LINK sloop_base)
+file(GLOB sources CONFIGURE_DEPENDS *.cc gguf/*.cc)
+sloop_library(weights SOURCES ${sources} LINK sloop_base)
+# These run once on little data, and take far longer to compile when optimised.
+set_source_files_properties(gguf/config.cc gguf/tensor_names.cc quantization_config.cc
+  PROPERTIES COMPILE_OPTIONS -O0)

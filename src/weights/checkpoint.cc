@@ -1,8 +1,14 @@
 #include "weights/checkpoint.h"
 
+#include <fmt/format.h>
+
 #include <utility>
+#include <vector>
 
 #include "base/error.h"
+#include "base/gguf_names.h"
+#include "weights/gguf/checkpoint.h"
+#include "weights/gguf/file.h"
 #include "weights/safetensors_weights.h"
 
 namespace sloop {
@@ -21,7 +27,7 @@ class FolderCheckpoint final : public Checkpoint {
     return folder_ / name;
   }
   [[nodiscard]] std::unique_ptr<WeightSource> open_weights() const override {
-    return std::make_unique<SafetensorsWeights>(folder_);
+    return std::make_unique<SafetensorsWeights>(folder_, read_quantization_config(*this));
   }
 
  private:
@@ -32,17 +38,40 @@ class FolderCheckpoint final : public Checkpoint {
   fs::path folder_;
 };
 
+std::vector<std::string> gguf_models_in(const fs::path& folder) {
+  std::vector<std::string> names;
+  std::error_code unreadable;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, unreadable)) {
+    names.push_back(entry.path().filename());
+  }
+  return gguf_models(names);
+}
+
 }  // namespace
 
 bool is_checkpoint(const fs::path& path) {
   std::error_code ignored;
-  return fs::is_directory(path, ignored);
+  return fs::is_directory(path, ignored) || gguf::is_gguf(path);
 }
 
 std::unique_ptr<Checkpoint> open_checkpoint(const fs::path& path) {
+  if (gguf::is_gguf(path)) {
+    return gguf::open_checkpoint(path);
+  }
   if (!is_checkpoint(path)) {
-    fail("{} is not a folder; a model is a folder with config.json and safetensors files",
-         path.string());
+    fail(
+        "{} is not a folder or a GGUF file; a model's folder holds config.json and safetensors "
+        "files",
+        path.string());
+  }
+  const std::vector<std::string> models =
+      SafetensorsFolder::is_in(path) ? std::vector<std::string>() : gguf_models_in(path);
+  if (models.size() > 1) {
+    fail("{} holds {} GGUF models; name one of the files: {:.2000}", path.string(), models.size(),
+         fmt::to_string(fmt::join(models, ", ")));
+  }
+  if (models.size() == 1) {
+    return gguf::open_checkpoint(path / models.front());
   }
   return std::make_unique<FolderCheckpoint>(path);
 }

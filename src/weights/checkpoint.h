@@ -19,6 +19,8 @@ class Checkpoint : public ModelFiles {
 // Whether the path is of a kind that open_checkpoint() takes.
 bool is_checkpoint(const std::filesystem::path& path);
 
+// Takes a folder of safetensors, a GGUF file or any one of its splits, or a folder with one GGUF
+// model.
 std::unique_ptr<Checkpoint> open_checkpoint(const std::filesystem::path& path);
 
 }  // namespace sloop

@@ -35,8 +35,19 @@ std::optional<Shape> read_sizes(const Json& entry, const char* key) {
   return list->get<Shape>();
 }
 
-bool fills(const Shape& shape, ScalarType type, size_t bytes) {
-  size_t product = scalar_bytes(type);
+// Of the types that Sloop reads; 0 for the others.
+size_t element_bytes(const std::string& dtype) {
+  if (const std::optional<ScalarType> type = scalar_type(dtype)) {
+    return scalar_bytes(*type);
+  }
+  if (dtype == "U8" || dtype == "I8" || dtype == "F8_E4M3") {
+    return 1;
+  }
+  return dtype == "I32" ? 4 : 0;
+}
+
+bool fills(const Shape& shape, size_t element, size_t bytes) {
+  size_t product = element;
   for (const int64_t size : shape) {
     if (__builtin_mul_overflow(product, size, &product)) {
       return false;
@@ -63,12 +74,15 @@ StoredTensor read_entry(const std::string& path, const std::string& name, const 
   }
 
   const auto dtype = entry["dtype"].get<std::string>();
-  const std::optional<ScalarType> type = scalar_type(dtype);
-  if (type && !fills(*shape, *type, end - begin)) {
+  const size_t element = element_bytes(dtype);
+  if (element != 0 && !fills(*shape, element, end - begin)) {
     fail("{}: tensor {} has {} bytes, which its shape and dtype do not fill", path, printable(name),
          end - begin);
   }
-  return {.dtype = dtype, .type = type, .shape = *shape, .bytes = data.subspan(begin, end - begin)};
+  return {.dtype = dtype,
+          .type = scalar_type(dtype),
+          .shape = *shape,
+          .bytes = data.subspan(begin, end - begin)};
 }
 
 void check_apart(const std::string& path, const std::map<std::string, StoredTensor>& tensors) {

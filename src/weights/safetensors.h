@@ -18,7 +18,7 @@ using Shape = std::vector<int64_t>;
 
 struct StoredTensor {
   std::string dtype;               // As the header spells it.
-  std::optional<ScalarType> type;  // Empty if it is not one that Sloop computes with.
+  std::optional<ScalarType> type;  // Empty for integers and other codes.
   Shape shape;
   std::span<const std::byte> bytes;  // Perhaps unaligned.
 };

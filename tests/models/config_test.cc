@@ -89,11 +89,11 @@ TEST_F(ConfigTest, ListsTheKnownArchitecturesAndShapes) {
               mentions("qwen9", "qwen3.6-27b", "smollm2-135m"));
 }
 
-TEST_F(ConfigTest, SaysWhenACheckpointIsQuantisedOrIncomplete) {
+TEST_F(ConfigTest, SaysWhenACheckpointIsUnreadableOrIncomplete) {
   folder.write("model.safetensors", safetensors_bytes("{}"));
-  const char* quantised = R"("quantization_config": {"quant_method": "awq"})";
+  const char* quantised = R"("quantization_config": {"quant_method": "bitsandbytes"})";
   EXPECT_THAT(error_of([&] { open(tiny_config("llama", quantised), {}); }),
-              mentions("quantised", "awq"));
+              mentions("quantised", "bitsandbytes", "awq"));
   EXPECT_THAT(error_of([&] { open(tiny_config("llama"), {}); }),
               mentions("no tensor model.embed_tokens.weight"));
 }

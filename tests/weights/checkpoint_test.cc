@@ -65,7 +65,7 @@ TEST_F(CheckpointTest, NamesATensorThatIsMissingMisshapenOrQuantised) {
   EXPECT_THAT(error_of([&] { return checkpoint.matrix("half", 1, 2); }),
               mentions("model.safetensors", "half", "[2, 1]", "[1, 2]"));
   EXPECT_THAT(error_of([&] { return checkpoint.values("byte", {1}, {}); }),
-              mentions("byte", "U8", "quantised"));
+              mentions("byte", "U8", "BF16"));
 }
 
 TEST_F(CheckpointTest, RefusesAFileCutAtAnyByte) {

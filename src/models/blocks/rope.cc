@@ -183,6 +183,11 @@ RopeTable read_rope_table(const Config& config, int head_size, RopeStyle style) 
     settings.inner().refuse(settings.type_key(),
                             "only default, linear, llama3 and yarn are supported");
   }
+  // Sloop's own key, for checkpoints that keep only the outcome of a scaling.
+  const std::vector<double> divisors = settings.inner().positives("frequency_divisors", pairs);
+  for (size_t pair = 0; pair < divisors.size(); ++pair) {
+    frequencies[pair] /= divisors[pair];
+  }
   table.frequencies.assign(frequencies.begin(), frequencies.end());
   table.axes = style == RopeStyle::partial_interleaved ? interleaved_axes(settings, pairs)
                                                        : std::vector<int32_t>(pairs);

@@ -1,0 +1,17 @@
+#pragma once
+
+// A GGUF file's settings, in the terms of transformers.
+
+#include <optional>
+#include <string>
+
+#include "weights/gguf/file.h"
+
+namespace sloop::gguf {
+
+std::string config_json(const File& file);
+
+// Empty if the file says nothing of sampling.
+std::optional<std::string> generation_config_json(const Metadata& metadata);
+
+}  // namespace sloop::gguf

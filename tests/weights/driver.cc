@@ -1,0 +1,38 @@
+// Writes matrices of a checkpoint to stdout as F32, for the Python tests.
+// Usage: weights_driver MODEL [NAME ROWS COLUMNS]...
+
+#include <cstdio>
+#include <exception>
+#include <string>
+#include <vector>
+
+#include "weights/checkpoint.h"
+
+namespace {
+
+void write_matrix(const sloop::WeightSource& weights, const std::string& name, int rows,
+                  int columns) {
+  const sloop::MatrixSource source{.parts = {weights.matrix(name, rows, columns)},
+                                   .columns = columns};
+  std::vector<float> values(columns);
+  for (int row = 0; row < rows; ++row) {
+    source.read_row(row, values);
+    std::fwrite(values.data(), sizeof(float), values.size(), stdout);
+  }
+}
+
+}  // namespace
+
+int main(int count, char** words) {
+  try {
+    const auto weights = sloop::open_checkpoint(words[1])->open_weights();
+    for (int index = 2; index + 2 < count; index += 3) {
+      write_matrix(*weights, words[index], std::stoi(words[index + 1]),
+                   std::stoi(words[index + 2]));
+    }
+  } catch (const std::exception& error) {
+    std::fputs(error.what(), stderr);
+    return 1;
+  }
+  return 0;
+}
