@@ -122,7 +122,7 @@ Choices<std::optional<WeightFormat>> weight_formats() {
 
 void add_model_name(CLI::App& command, OpenOptions& options) {
   add_text(command, "MODEL", "", options.model,
-           "A checkpoint's folder, or a hub name: OWNER/NAME[@REVISION]")
+           "A folder, a GGUF file, or a hub name: OWNER/NAME[:TAG][@REVISION]")
       ->required();
 }
 
@@ -263,8 +263,10 @@ void add_batch(CLI::App& app, Arguments& arguments) {
 
 void add_pull(CLI::App& app, Arguments& arguments) {
   CLI::App& command = *app.add_subcommand(
-      "pull", "Download a model into the Hugging Face cache and print its folder");
-  add_text(command, "NAME", "", arguments.open.model, "OWNER/NAME[@REVISION]")->required();
+      "pull", "Download a model into the Hugging Face cache and print its path");
+  add_text(command, "NAME", "", arguments.open.model,
+           "OWNER/NAME[:TAG][@REVISION]; a tag, such as Q4_K_M, picks a GGUF file")
+      ->required();
   command.footer(
       "Resumes where it stopped. Obeys HF_HOME, HF_HUB_CACHE, HF_TOKEN and HF_ENDPOINT.");
   command.callback([&] { pull(arguments.open.model); });

@@ -1,5 +1,6 @@
 #include "hub/cache.h"
 
+#include <fmt/format.h>
 #include <sys/file.h>
 #include <unistd.h>
 
@@ -105,6 +106,34 @@ bool RepositoryCache::is_absent(const std::string& commit, const std::string& pa
 
 void RepositoryCache::mark_absent(const std::string& commit, const std::string& path) const {
   write_file(folder_ / ".no_exist" / commit / path, "");
+}
+
+std::vector<std::string> RepositoryCache::files_in(const std::string& commit) const {
+  std::vector<std::string> paths;
+  std::error_code absent;
+  for (const auto& entry : fs::recursive_directory_iterator(snapshot(commit), absent)) {
+    paths.push_back(entry.path().lexically_relative(snapshot(commit)));
+  }
+  return paths;
+}
+
+std::optional<std::vector<std::string>> RepositoryCache::listing(const std::string& commit) const {
+  std::ifstream file(folder_ / "listings" / commit);
+  if (!file) {
+    return std::nullopt;
+  }
+  std::vector<std::string> paths;
+  for (std::string path; std::getline(file, path);) {
+    if (stays_inside(path)) {
+      paths.push_back(path);
+    }
+  }
+  return paths;
+}
+
+void RepositoryCache::set_listing(const std::string& commit,
+                                  const std::vector<std::string>& paths) const {
+  write_file(folder_ / "listings" / commit, fmt::to_string(fmt::join(paths, "\n")));
 }
 
 fs::path RepositoryCache::blob(const RemoteFile& file) const {

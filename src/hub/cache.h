@@ -8,6 +8,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "hub/repository.h"
 
@@ -23,6 +24,7 @@ bool stays_inside(std::string_view path);
 //                       .no_exist/COMMIT/PATH     says that the commit has no such file
 //                       refs/REVISION             holds a commit
 //                       trees/COMMIT.json         lists a commit's files; Sloop only reads it
+//                       listings/COMMIT           Sloop's own list of them, one a line
 //   .locks/models--OWNER--NAME/ETAG.lock          held by the process that writes the blob
 class RepositoryCache {
  public:
@@ -37,6 +39,10 @@ class RepositoryCache {
   [[nodiscard]] bool has(const std::string& commit, const std::string& path) const;
   [[nodiscard]] bool is_absent(const std::string& commit, const std::string& path) const;
   void mark_absent(const std::string& commit, const std::string& path) const;
+  // Those that are in the cache, and all that the commit has.
+  [[nodiscard]] std::vector<std::string> files_in(const std::string& commit) const;
+  [[nodiscard]] std::optional<std::vector<std::string>> listing(const std::string& commit) const;
+  void set_listing(const std::string& commit, const std::vector<std::string>& paths) const;
 
   [[nodiscard]] std::filesystem::path blob(const RemoteFile& file) const;
   [[nodiscard]] std::filesystem::path partial_blob(const RemoteFile& file) const;

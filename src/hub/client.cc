@@ -4,10 +4,12 @@
 #include <cctype>
 #include <charconv>
 #include <chrono>
+#include <nlohmann/json.hpp>
 #include <thread>
 #include <utility>
 
 #include "base/error.h"
+#include "base/json_file.h"
 #include "hub/cache.h"
 
 namespace sloop::hub {
@@ -46,6 +48,42 @@ RemoteFile read_description(const Response& response, const std::string& path) {
          path);
   }
   return file;
+}
+
+// Paths become file names too, so those that would leave the cache are dropped.
+Listing read_listing(std::string_view text) {
+  nlohmann::json model = parse_json(text, "its list of files");
+  if (!model.is_object() || !model["sha"].is_string() ||
+      !is_commit(model["sha"].get<std::string>())) {
+    fail("the server gave no valid commit with its list of files; is HF_ENDPOINT a model hub?");
+  }
+  Listing listing{.commit = model["sha"].get<std::string>()};
+  for (const nlohmann::json& file : model["siblings"]) {
+    const auto path = file.find("rfilename");
+    if (path != file.end() && path->is_string() && stays_inside(path->get<std::string>())) {
+      listing.paths.push_back(path->get<std::string>());
+    }
+  }
+  return listing;
+}
+
+bool is_absent(const Response& response) {
+  const std::string code = response.header("x-error-code");
+  return response.status == 404 && (code.empty() || code == "EntryNotFound");
+}
+
+template <typename Ask>
+auto with_retries(const Settings& settings, const Ask& ask) {
+  for (int failures = 1;; ++failures) {
+    try {
+      return ask();
+    } catch (const TransientError& error) {
+      if (failures == kMetadataTries) {
+        fail("cannot reach {}: {}", settings.endpoint, error.what());
+      }
+      back_off(failures);
+    }
+  }
 }
 
 }  // namespace
@@ -103,24 +141,38 @@ void Client::refuse(const Response& response, const std::string& revision) const
 }
 
 std::optional<RemoteFile> Client::describe(const std::string& revision, const std::string& path) {
-  for (int failures = 1;; ++failures) {
-    try {
-      const Response response = follow({.url = url_of(revision, path)});
-      if (response.succeeded() || !response.redirect.empty()) {
-        return read_description(response, path);
-      }
-      const std::string code = response.header("x-error-code");
-      if (response.status == 404 && (code.empty() || code == "EntryNotFound")) {
-        return std::nullopt;
-      }
-      refuse(response, revision);
-    } catch (const TransientError& error) {
-      if (failures == kMetadataTries) {
-        fail("cannot reach {}: {}", settings_.endpoint, error.what());
-      }
-      back_off(failures);
+  return with_retries(settings_, [&]() -> std::optional<RemoteFile> {
+    const Response response = follow({.url = url_of(revision, path)});
+    if (response.succeeded() || !response.redirect.empty()) {
+      return read_description(response, path);
     }
-  }
+    if (!is_absent(response)) {
+      refuse(response, revision);
+    }
+    return std::nullopt;
+  });
+}
+
+std::optional<Listing> Client::list(const std::string& revision) {
+  return with_retries(settings_, [&]() -> std::optional<Listing> {
+    std::string text;
+    const auto receive = [&](const Response& /*response*/, std::string_view data) {
+      if (text.append(data).size() > kMaxTextFileBytes) {
+        fail("its list of files is over the limit of {} bytes", kMaxTextFileBytes);
+      }
+    };
+    const Response response =
+        follow({.url = fmt::format("{}/api/models/{}/revision/{}", settings_.endpoint, repository_,
+                                   escape(revision)),
+                .receive = receive});
+    if (response.succeeded()) {
+      return read_listing(text);
+    }
+    if (!is_absent(response)) {
+      refuse(response, revision);
+    }
+    return std::nullopt;
+  });
 }
 
 void Client::download_rest(const RemoteFile& file, PartialFile& partial,

@@ -12,14 +12,17 @@
 
 namespace sloop::hub {
 
-// One repository on the hub. It needs only the route OWNER/NAME/resolve/REVISION/PATH, which every
-// mirror has.
+// One repository on the hub. All but list() needs only the route OWNER/NAME/resolve/REVISION/PATH,
+// which every mirror has.
 class Client {
  public:
   Client(const Settings& settings, std::string repository, Observer observer);
 
   // Empty if the repository is there and the file is not.
   std::optional<RemoteFile> describe(const std::string& revision, const std::string& path);
+
+  // Empty if the hub has no such route.
+  std::optional<Listing> list(const std::string& revision);
 
   // Completes `partial` and checks it, calling `advanced` as it grows.
   void download(const RemoteFile& file, PartialFile& partial,

@@ -3,12 +3,14 @@
 #include <cstdint>
 #include <functional>
 #include <string>
+#include <vector>
 
 namespace sloop::hub {
 
 struct RepositoryName {
   std::string name;  // OWNER/NAME
   std::string revision = "main";
+  std::string tag;  // Picks a GGUF file.
 };
 
 struct RemoteFile {
@@ -16,6 +18,11 @@ struct RemoteFile {
   std::string commit;
   std::string etag;  // The content's SHA-256 for a large file, Git's SHA-1 for a small one.
   uint64_t bytes = 0;
+};
+
+struct Listing {
+  std::string commit;
+  std::vector<std::string> paths;
 };
 
 // Either may throw, to stop a download that can later resume.

@@ -5,14 +5,14 @@
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <set>
-#include <utility>
 #include <vector>
 
+#include "base/ascii.h"
 #include "base/error.h"
+#include "base/gguf_names.h"
 #include "base/json_file.h"
-#include "hub/cache.h"
-#include "hub/client.h"
-#include "hub/partial_file.h"
+#include "hub/gguf_choice.h"
+#include "hub/snapshot.h"
 
 namespace sloop::hub {
 namespace {
@@ -23,11 +23,6 @@ constexpr const char* kConfig = "config.json";
 constexpr const char* kTokenizer = "tokenizer.json";
 constexpr const char* kSingleShard = "model.safetensors";
 constexpr const char* kShardIndex = "model.safetensors.index.json";
-
-struct WantedFile {
-  std::string path;
-  bool required = true;
-};
 
 std::vector<WantedFile> small_files(Parts parts) {
   std::vector<WantedFile> files = {{kConfig}, {"generation_config.json", false}};
@@ -68,151 +63,150 @@ bool is_name_part(std::string_view part) {
          });
 }
 
-std::optional<RepositoryName> parse_name(const std::string& text) {
-  const size_t at = text.find('@');
-  RepositoryName repository{.name = text.substr(0, at)};
-  if (at != std::string::npos) {
-    repository.revision = text.substr(at + 1);
-  }
-  const std::string_view name = repository.name;
-  const size_t slash = name.find('/');
-  if (slash == std::string_view::npos || !is_name_part(name.substr(0, slash)) ||
-      !is_name_part(name.substr(slash + 1)) || !stays_inside(repository.revision)) {
+// Takes from `text` what follows `mark`, up to the next mark of either kind.
+std::optional<std::string> take_suffix(std::string& text, char mark) {
+  const size_t start = text.find(mark);
+  if (start == std::string::npos) {
     return std::nullopt;
   }
-  return repository;
+  const size_t length = text.find(mark == ':' ? '@' : ':', start) - start;
+  const std::string suffix = text.substr(start, length);
+  text.erase(start, length);
+  return suffix.substr(1);
 }
 
-// One revision of a repository, as far as the cache has it, and the means to complete it.
-class Snapshot {
+std::optional<RepositoryName> parse_name(std::string text) {
+  const std::optional<std::string> tag = take_suffix(text, ':');
+  const std::string revision = take_suffix(text, '@').value_or(RepositoryName().revision);
+  const size_t slash = text.find('/');
+  if (slash == std::string::npos || !is_name_part(text.substr(0, slash)) ||
+      !is_name_part(text.substr(slash + 1)) || !stays_inside(revision) ||
+      (tag && !stays_inside(*tag))) {
+    return std::nullopt;
+  }
+  return RepositoryName{.name = text, .revision = revision, .tag = tag.value_or("")};
+}
+
+// The model that a repository holds: a folder of safetensors, or one of its GGUF files.
+class Download {
  public:
-  Snapshot(const RepositoryName& repository, const Settings& settings, const Observer& observer)
-      : revision_(repository.revision),
-        settings_(settings),
+  Download(const RepositoryName& repository, Parts parts, bool refresh, const Settings& settings,
+           const Observer& observer)
+      : repository_(repository),
+        parts_(parts),
+        refresh_(refresh),
+        endpoint_(settings.endpoint),
         observer_(observer),
-        cache_(settings.cache, repository.name),
-        client_(settings, repository.name, observer),
-        commit_(cache_.commit_of(revision_).value_or("")) {}
+        snapshot_(repository, refresh, settings, observer) {}
 
-  [[nodiscard]] fs::path folder() const { return cache_.snapshot(commit_); }
-
-  // Whether a model can run from the cache, though an optional file may be unaccounted for.
-  [[nodiscard]] bool is_usable(Parts parts) const {
-    if (!has(kConfig) || (parts.text && !has(kTokenizer))) {
-      return false;
+  // What can run from the cache, though an optional file may be unaccounted for.
+  [[nodiscard]] std::optional<fs::path> cached() const {
+    std::vector<std::string> models = gguf_models(snapshot_.cached_files());
+    std::erase_if(models, [&](const std::string& model) { return !has_all(splits_of(model)); });
+    const std::optional<std::string> model = choose_gguf(models, repository_.tag);
+    const bool has_safetensors =
+        snapshot_.is_cached(kSingleShard) || snapshot_.is_cached(kShardIndex);
+    if (repository_.tag.empty() && has_folder() && (has_safetensors || !model)) {
+      return snapshot_.folder();
     }
-    if (!parts.weights || has(kSingleShard)) {
-      return true;
-    }
-    return has(kShardIndex) &&
-           std::ranges::all_of(shards_in(folder() / kShardIndex),
-                               [&](const WantedFile& shard) { return has(shard.path); });
+    return model ? std::optional(snapshot_.folder() / *model) : std::nullopt;
   }
 
-  // Adds what is missing. With `refresh`, moves to the revision's newest commit and looks at every
-  // file again.
-  void complete(Parts parts, bool refresh) {
-    if (refresh || commit_.empty()) {
-      const std::optional<RemoteFile> config = describe(revision_, kConfig);
-      if (!config) {
-        fail("{} has no such model or revision, or it has no {}", settings_.endpoint, kConfig);
-      }
-      commit_ = config->commit;
-    }
-    fetch(small_files(parts), refresh);
-    if (parts.weights) {
-      fetch_weights(refresh);
-    }
-    // Last, so that the older commit still runs while an update is unfinished.
-    if (!is_commit(revision_)) {
-      cache_.set_commit(revision_, commit_);
-    }
+  fs::path complete() {
+    fs::path path = wants_gguf() ? fetch_gguf() : fetch_folder();
+    snapshot_.finish();
+    return path;
   }
 
  private:
-  [[nodiscard]] bool has(const std::string& path) const {
-    return !commit_.empty() && cache_.has(commit_, path);
+  static std::vector<WantedFile> splits_of(const std::string& model) {
+    std::vector<WantedFile> files;
+    for (const std::string& path : gguf_splits(model)) {
+      files.push_back({path});
+    }
+    return files;
   }
 
-  std::optional<RemoteFile> describe(const std::string& revision, const std::string& path) {
-    if (settings_.offline) {
-      fail("the cache {} lacks its {}, and HF_HUB_OFFLINE is set", settings_.cache.string(), path);
-    }
-    return client_.describe(revision, path);
+  [[nodiscard]] bool has_all(const std::vector<WantedFile>& files) const {
+    return std::ranges::all_of(
+        files, [&](const WantedFile& file) { return snapshot_.is_cached(file.path); });
   }
 
-  void fetch_weights(bool refresh) {
-    if (refresh || !has(kShardIndex)) {
-      fetch({{kSingleShard, false}}, refresh);
+  [[nodiscard]] bool has_folder() const {
+    if (!snapshot_.is_cached(kConfig) || (parts_.text && !snapshot_.is_cached(kTokenizer))) {
+      return false;
     }
-    if (has(kSingleShard)) {
+    return !parts_.weights || snapshot_.is_cached(kSingleShard) ||
+           (snapshot_.is_cached(kShardIndex) &&
+            has_all(shards_in(snapshot_.folder() / kShardIndex)));
+  }
+
+  // A repository of GGUF files often has a config.json too, and nearly always says GGUF in its
+  // name.
+  bool wants_gguf() {
+    if (!repository_.tag.empty()) {
+      return true;
+    }
+    const bool says_gguf = lower_case(repository_.name).find("gguf") != std::string::npos;
+    if (!says_gguf && snapshot_.exists(kConfig)) {
+      return false;
+    }
+    const std::vector<std::string> paths = snapshot_.list();
+    const auto lists = [&](const char* path) { return std::ranges::count(paths, path) > 0; };
+    return !gguf_models(paths).empty() && !lists(kSingleShard) && !lists(kShardIndex);
+  }
+
+  fs::path fetch_gguf() {
+    const std::vector<std::string> models = gguf_models(snapshot_.list());
+    if (models.empty()) {
+      fail("{} has no such model or revision, or lists no GGUF file in it", endpoint_);
+    }
+    const std::optional<std::string> model = choose_gguf(models, repository_.tag);
+    if (!model) {
+      fail("name one of its GGUF files as {}:TAG; the tags are {}", repository_.name,
+           describe_gguf_tags(models));
+    }
+    if (repository_.tag.empty() && models.size() > 1 && !snapshot_.is_cached(*model)) {
+      observer_.notice(fmt::format("taking {}; {}:TAG takes another of {}", *model,
+                                   repository_.name, describe_gguf_tags(models)));
+    }
+    snapshot_.fetch(splits_of(*model));
+    return snapshot_.folder() / *model;
+  }
+
+  fs::path fetch_folder() {
+    if (!snapshot_.exists(kConfig)) {
+      fail("{} has no such model or revision, or it has no {}", endpoint_, kConfig);
+    }
+    snapshot_.fetch(small_files(parts_));
+    if (parts_.weights) {
+      fetch_shards();
+    }
+    return snapshot_.folder();
+  }
+
+  void fetch_shards() {
+    if (refresh_ || !snapshot_.is_cached(kShardIndex)) {
+      snapshot_.fetch({{kSingleShard, false}});
+    }
+    if (snapshot_.is_cached(kSingleShard)) {
       return;
     }
-    fetch({{kShardIndex, false}}, refresh);
-    if (!has(kShardIndex)) {
-      fail("it has no safetensors weights: neither {} nor {}", kSingleShard, kShardIndex);
+    snapshot_.fetch({{kShardIndex, false}});
+    if (!snapshot_.is_cached(kShardIndex)) {
+      const std::string tags = describe_gguf_tags(gguf_models(snapshot_.list()));
+      fail("it has no safetensors weights: neither {} nor {}{}", kSingleShard, kShardIndex,
+           tags.empty() ? "" : fmt::format("; {}:TAG takes one of {}", repository_.name, tags));
     }
-    fetch(shards_in(folder() / kShardIndex), refresh);
+    snapshot_.fetch(shards_in(snapshot_.folder() / kShardIndex));
   }
 
-  void fetch(const std::vector<WantedFile>& wanted, bool refresh) {
-    std::vector<RemoteFile> files;
-    for (const auto& [path, required] : wanted) {
-      if (!refresh && (has(path) || (!required && cache_.is_absent(commit_, path)))) {
-        continue;
-      }
-      if (std::optional<RemoteFile> file = describe(commit_, path)) {
-        file->commit = commit_;
-        files.push_back(std::move(*file));
-      } else if (required) {
-        fail("it has no file {} at commit {}", path, commit_);
-      } else {
-        cache_.mark_absent(commit_, path);
-      }
-    }
-    if (!files.empty()) {
-      store_all(files);
-    }
-  }
-
-  void store_all(const std::vector<RemoteFile>& files) {
-    uint64_t total = 0;
-    uint64_t done = 0;
-    for (const RemoteFile& file : files) {
-      total += file.bytes;
-      done += cache_.stored_bytes(file);
-    }
-    cache_.check_space(total - done);
-    for (const RemoteFile& file : files) {
-      const uint64_t others = done - std::min(done, cache_.stored_bytes(file));
-      store(file, [&](uint64_t bytes) { observer_.progress(file.path, others + bytes, total); });
-      done = others + file.bytes;
-    }
-  }
-
-  void store(const RemoteFile& file, const std::function<void(uint64_t)>& report) {
-    bool waited = false;
-    const RepositoryCache::Lock lock = cache_.lock(file, [&] {
-      if (!std::exchange(waited, true)) {
-        observer_.notice(fmt::format("waiting for another download of {}", file.path));
-      }
-      report(cache_.stored_bytes(file));
-    });
-    if (!cache_.has_blob(file)) {
-      report(cache_.stored_bytes(file));
-      PartialFile partial(cache_.partial_blob(file), file);
-      client_.download(file, partial, [&] { report(partial.bytes()); });
-      partial.move_to(cache_.blob(file));
-    }
-    cache_.link(file);
-  }
-
-  std::string revision_;
-  Settings settings_;
+  RepositoryName repository_;
+  Parts parts_;
+  bool refresh_;
+  std::string endpoint_;
   Observer observer_;
-  RepositoryCache cache_;
-  Client client_;
-  std::string commit_;  // Empty while it is unknown.
+  Snapshot snapshot_;
 };
 
 }  // namespace
@@ -227,36 +221,35 @@ fs::path resolve(const std::string& model, Parts parts, const Settings& settings
   if (!repository) {
     fail("cannot open \"{}\": {}; nor is it a hub name (OWNER/NAME)", model, problem.message());
   }
-  Snapshot snapshot(*repository, settings, observer);
-  const bool usable = snapshot.is_usable(parts);
+  Download download(*repository, parts, /*refresh=*/false, settings, observer);
+  const std::optional<fs::path> cached = download.cached();
   try {
-    snapshot.complete(parts, /*refresh=*/false);
+    return download.complete();
   } catch (const Error& error) {
-    if (!usable) {
+    if (!cached) {
       fail("{} is not a local folder and cannot be downloaded: {}", model, error.what());
     }
     if (!settings.offline) {
       observer.notice(fmt::format("using {} as it is cached: {}", model, error.what()));
     }
+    return *cached;
   }
-  return snapshot.folder();
 }
 
 fs::path pull(const std::string& name, const Settings& settings, const Observer& observer) {
   const std::optional<RepositoryName> repository = parse_name(name);
   if (!repository) {
-    fail("\"{}\" is not a hub name; those look like OWNER/NAME or OWNER/NAME@REVISION", name);
+    fail("\"{}\" is not a hub name; those look like OWNER/NAME, and may end in :TAG or @REVISION",
+         name);
   }
-  constexpr Parts kAll{.text = true, .weights = true};
-  Snapshot snapshot(*repository, settings, observer);
+  Download download(*repository, {.text = true, .weights = true}, /*refresh=*/!settings.offline,
+                    settings, observer);
   try {
-    if (!settings.offline || !snapshot.is_usable(kAll)) {
-      snapshot.complete(kAll, /*refresh=*/!settings.offline);
-    }
+    const std::optional<fs::path> cached = settings.offline ? download.cached() : std::nullopt;
+    return cached ? *cached : download.complete();
   } catch (const Error& error) {
     fail("cannot download {}: {}", name, error.what());
   }
-  return snapshot.folder();
 }
 
 }  // namespace sloop::hub

@@ -16,12 +16,13 @@ struct Parts {
   bool weights = false;
 };
 
-// `model` is a folder or file, which is returned as it is, or OWNER/NAME[@REVISION], which gives
-// its snapshot in the cache. The hub is asked only for what the cache lacks.
+// `model` is a folder or file, which is returned as it is, or OWNER/NAME[:TAG][@REVISION],
+// which gives its snapshot in the cache, or there the first file of a GGUF model, which always
+// comes whole. The hub is asked only for what the cache lacks.
 std::filesystem::path resolve(const std::string& model, Parts parts, const Settings& settings,
                               const Observer& observer);
 
-// Brings all parts of OWNER/NAME[@REVISION] up to date and returns the snapshot.
+// Brings all parts of a hub name up to date, and returns what resolve() does.
 std::filesystem::path pull(const std::string& name, const Settings& settings,
                            const Observer& observer);
 

@@ -15,7 +15,7 @@ NAME = "owner/model"
 
 
 def is_large(path):
-    return path.endswith(".safetensors")
+    return path.endswith((".safetensors", ".gguf"))
 
 
 def etag_of(path, content):
@@ -45,6 +45,7 @@ class Fault:
 
 @dataclass
 class MockHub:
+    name: str = NAME
     commits: dict = field(default_factory=dict)
     refs: dict = field(default_factory=dict)
     faults: list = field(default_factory=list)  # Each download takes the first.
@@ -109,7 +110,7 @@ class HubHandler(Handler):
             return self.send_small_file(parts[2], "/".join(parts[3:]))
         if parts[:2] == ["api", "models"]:
             parts = parts[2:]
-        if "/".join(parts[:2]) != NAME:
+        if "/".join(parts[:2]) != self.hub.name:
             return self.reply(401, {"X-Error-Code": "RepoNotFound"})
         if self.hub.token and self.headers["Authorization"] != f"Bearer {self.hub.token}":
             return self.reply(401, {"X-Error-Code": "GatedRepo"})
@@ -125,7 +126,9 @@ class HubHandler(Handler):
             ]
             return self.reply(200, body=json.dumps(tree).encode())
         if route == "revision":
-            return self.reply(200, body=json.dumps({"id": NAME, "sha": commit}).encode())
+            siblings = [{"rfilename": path} for path in self.hub.commits[commit]]
+            model = {"id": self.hub.name, "sha": commit, "siblings": siblings}
+            return self.reply(200, body=json.dumps(model).encode())
         return self.resolve(commit, "/".join(path))
 
     def resolve(self, commit, path):

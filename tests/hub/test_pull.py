@@ -323,7 +323,7 @@ def test_a_snapshot_from_huggingface_hub_needs_no_network(hub, cache, sloop, tin
     ("changes", "words"),
     [
         ({"model_type": "whale"}, "whale"),
-        ({"quantization_config": {"quant_method": "awq"}}, "awq"),
+        ({"quantization_config": {"quant_method": "hqq"}}, "hqq"),
         ({}, "tokenizer.json"),
     ],
 )
@@ -344,3 +344,89 @@ def test_tokenize_pulls_no_weights(hub, sloop):
     hub.publish(NEEDED | {"tokenizer.json": tokenizer.to_str().encode()})
     assert json.loads(sloop("tokenize", NAME, input=b"Hi").stdout) == tokenizer.encode("Hi").ids
     assert not hub.downloads()
+
+
+GGUF_SPLITS = [f"BF16/Model-7B-BF16-0000{number}-of-00002.gguf" for number in (1, 2)]
+GGUF_FILES = {
+    path: path.encode()
+    for path in [
+        *GGUF_SPLITS,
+        *(f"Model-7B-{tag}.gguf" for tag in ["F16", "Q4_K", "Q4_K_M", "UD-Q4_K_M", "UD-Q2_K_XL"]),
+        "model-7b.q8_0.gguf",
+        "mmproj-F16.gguf",
+        "README.md",
+    ]
+}
+
+
+@pytest.mark.parametrize(
+    ("suffix", "expected"),
+    [
+        ("", ["Model-7B-Q4_K_M.gguf"]),
+        (":q4_k_m", ["Model-7B-Q4_K_M.gguf"]),
+        (":Q4_K@main", ["Model-7B-Q4_K.gguf"]),
+        ("@main:UD-Q4_K_M", ["Model-7B-UD-Q4_K_M.gguf"]),
+        (":Q2_K_XL", ["Model-7B-UD-Q2_K_XL.gguf"]),
+        (":F16", ["Model-7B-F16.gguf"]),
+        (":Q8_0", ["model-7b.q8_0.gguf"]),
+        (":Model-7B-F16.gguf", ["Model-7B-F16.gguf"]),
+        (":bf16", GGUF_SPLITS),
+    ],
+)
+def test_a_tag_takes_one_gguf_model(hub, cache, pull, suffix, expected):
+    snapshot = cache / "models--owner--model/snapshots" / hub.publish(GGUF_FILES)
+    assert pull(NAME + suffix) == snapshot / expected[0]
+    assert files_in(snapshot) == {path: GGUF_FILES[path] for path in expected}
+    assert not scan_cache_dir(cache).warnings
+
+
+def test_an_unclear_choice_of_gguf_lists_the_tags(hub, pull, refusal):
+    hub.publish(GGUF_FILES)
+    tags = "BF16, F16, Q4_K, Q4_K_M, Q2_K_XL, UD-Q4_K_M, q8_0"
+    assert refusal("pull", NAME + ":Q4").endswith(f"{NAME}:TAG; the tags are {tags}")
+    hub.publish({"small-Q4_0.gguf": b"1", "largest-Q4_0.gguf": b"2", "../outside-Q8_0.gguf": b"3"})
+    assert refusal("pull", NAME).endswith("the tags are largest-Q4_0, small-Q4_0")
+    assert not hub.downloads()
+    hub.publish({"only-Q2_K.gguf": b"1"})
+    assert pull().name == "only-Q2_K.gguf"
+
+
+def test_gguf_beside_a_config(hub, pull, refusal):
+    hub.publish(GGUF_FILES | {"config.json": b"{}"})
+    assert f"{NAME}:TAG takes one of BF16" in refusal("pull", NAME)
+    hub.name = "owner/model-GGUF"
+    assert pull(hub.name).name == "Model-7B-Q4_K_M.gguf"
+    hub.publish(GGUF_FILES | NEEDED)
+    assert files_in(pull(hub.name)) == NEEDED
+
+
+def test_a_split_that_the_hub_lacks_is_named(hub, refusal):
+    hub.publish({GGUF_SPLITS[0]: b"1"})
+    assert f"no file {GGUF_SPLITS[1]}" in refusal("pull", NAME)
+    assert not hub.downloads()
+
+
+def test_a_gguf_model_pulls_by_itself_and_then_needs_no_network(
+    hub, sloop, tiny_checkpoint, tmp_path
+):
+    from tools.gguf_checkpoint import Conversion
+
+    (tmp_path / "gguf").mkdir()
+    path = Conversion(tiny_checkpoint("qwen3")).write(
+        tmp_path / "gguf/m-F32.gguf", split_tensors=20
+    )
+    hub.publish(files_in(path.parent))
+
+    def logits(model, **options):
+        sloop("logits", model, "--ids", "1,2,3", "--out", tmp_path / "out.npy", **options)
+        return (tmp_path / "out.npy").read_bytes()
+
+    expected = logits(path)
+    assert logits(NAME + ":f32") == expected
+    hub.seen.clear()
+    assert logits(NAME + ":f32") == logits(NAME) == expected
+    assert not hub.seen
+
+    theirs = tmp_path / "their cache"
+    snapshot_download(NAME, cache_dir=theirs, endpoint=hub.url, token=False)
+    assert logits(NAME + ":F32", env={"HF_HUB_CACHE": theirs, "HF_HUB_OFFLINE": 1}) == expected
