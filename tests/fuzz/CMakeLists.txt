@@ -14,3 +14,4 @@ function(sloop_fuzzer name)
 endfunction()
 
 sloop_fuzzer(jinja LINK sloop_text)
+sloop_fuzzer(requests LINK sloop_server)

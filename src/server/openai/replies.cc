@@ -95,11 +95,11 @@ void append(ReplyDelta& reply, ReplyDelta delta) {
 
 class ChoiceWriter final : public ReplyWriter {
  public:
-  ChoiceWriter(Delivery delivery, const CompletionRequest& request, bool include_usage)
+  ChoiceWriter(Delivery delivery, const CompletionRequest& request, Streaming streaming)
       : ReplyWriter(std::move(delivery), shape_error),
         is_chat_(std::holds_alternative<ChatInput>(request.input)),
         is_scored_(request.logprobs.has_value()),
-        include_usage_(include_usage),
+        streaming_(streaming),
         id_((is_chat_ ? "chatcmpl-" : "cmpl-") + random_id()) {}
 
  private:
@@ -130,7 +130,7 @@ class ChoiceWriter final : public ReplyWriter {
   void write_pulse() override { write_chunk(choice({})); }
 
   void write_ending(const Usage& usage) override {
-    if (include_usage_) {
+    if (streaming_.include_usage) {
       write_data(envelope(list()).add("usage", usage_json(usage)).text());
     }
     write_data("[DONE]");
@@ -142,7 +142,7 @@ class ChoiceWriter final : public ReplyWriter {
 
   void write_chunk(const Json& choice_json) {
     Json chunk = envelope(list({choice_json}));
-    if (include_usage_) {
+    if (streaming_.include_usage) {
       chunk.add("usage", {});
     }
     write_data(chunk.text());
@@ -214,7 +214,7 @@ class ChoiceWriter final : public ReplyWriter {
 
   bool is_chat_;
   bool is_scored_;
-  bool include_usage_;
+  Streaming streaming_;
   std::string id_;
   std::time_t created_ = std::time(nullptr);
   // Both by the reply's index.
@@ -225,8 +225,8 @@ class ChoiceWriter final : public ReplyWriter {
 }  // namespace
 
 std::shared_ptr<ReplyWriter> make_writer(Delivery delivery, const CompletionRequest& request,
-                                         bool include_usage) {
-  return std::make_shared<ChoiceWriter>(std::move(delivery), request, include_usage);
+                                         Streaming streaming) {
+  return std::make_shared<ChoiceWriter>(std::move(delivery), request, streaming);
 }
 
 Response shape_error(const std::exception& error) {

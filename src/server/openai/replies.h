@@ -5,13 +5,13 @@
 #include <exception>
 #include <memory>
 
+#include "server/openai/requests.h"
 #include "server/reply_writer.h"
 
 namespace sloop::server::openai {
 
-// `include_usage` ends a stream with a chunk that has the usage.
 std::shared_ptr<ReplyWriter> make_writer(Delivery delivery, const CompletionRequest& request,
-                                         bool include_usage);
+                                         Streaming streaming);
 
 Response shape_error(const std::exception& error);
 

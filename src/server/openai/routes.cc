@@ -11,8 +11,7 @@ namespace {
 
 void complete(const Call& call, Translation translation) {
   const Streaming streaming = read_streaming(call.body);
-  auto writer =
-      make_writer(call.delivery(streaming.wanted), translation.request, streaming.include_usage);
+  auto writer = make_writer(call.delivery(streaming.wanted), translation.request, streaming);
   call.model.submit(std::move(translation), std::move(writer));
 }
 
