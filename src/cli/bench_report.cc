@@ -32,6 +32,10 @@ std::string row_as_text(const BenchRow& row, const BenchReport& report) {
   if (row.workload.decode_steps == 0) {
     return fmt::format("{} {:>10.1f}\n", name, row.result.tokens_per_second);
   }
+  if (row.result.drafts.rounds > 0) {
+    return fmt::format("{} {:>10.1f}   {:.2f} ms a round; {}\n", name, row.result.tokens_per_second,
+                       1e3 * row.result.round_seconds, row.result.drafts.describe());
+  }
   return fmt::format("{} {:>10.1f} {:>9.1f} {:>18.1f}%\n", name, row.result.tokens_per_second,
                      row.result.bytes_per_second / 1e9, 100 * share_of_bandwidth(row, report));
 }
@@ -51,7 +55,14 @@ Json row_as_json(const BenchRow& row, const BenchReport& report) {
     json["turn_tokens"] = row.workload.turn_tokens;
     json["first_token_ms"] = first_token_ms(row);
   }
-  if (row.workload.decode_steps > 0) {
+  if (const DraftCounts& drafts = row.result.drafts; drafts.rounds > 0) {
+    json["speculation"] = {{"round_ms", 1e3 * row.result.round_seconds},
+                           {"rounds", drafts.rounds},
+                           {"drafted", drafts.drafted},
+                           {"accepted", drafts.accepted},
+                           {"acceptance", drafts.acceptance()},
+                           {"tokens_per_round", drafts.tokens_per_round()}};
+  } else if (row.workload.decode_steps > 0) {
     json["step_bytes"] = row.result.step_bytes;
     json["gb_per_second"] = row.result.bytes_per_second / 1e9;
     json["share_of_bandwidth"] = share_of_bandwidth(row, report);
@@ -79,6 +90,9 @@ std::string as_table(const BenchReport& report) {
   for (const BenchRow& row : report.rows) {
     text += row_as_text(row, report);
   }
+  if (report.random_weights && report.plan.options.speculation.mode != SpeculationMode::off) {
+    text += "\nRandom weights show what a round costs, and nothing about acceptance.\n";
+  }
   return text;
 }
 
@@ -92,6 +106,7 @@ std::string as_json(const BenchReport& report) {
       {"weights", name_of(report.model.format)},
       {"kv", name_of(plan.options.kv_format)},
       {"cuda_graph", name_of(plan.options.graph_mode)},
+      {"spec", name_of(plan.options.speculation.mode)},
       {"max_batch_tokens", plan.options.prompt_rows},
       {"load_seconds", report.load_seconds},
       {"device",

@@ -25,6 +25,9 @@ auto load_in_view(const OpenedModel& opened, const MemoryPlan& plan, Load load) 
                            model.info().family, opened.options().random_weights ? "random " : "",
                            name_of(model.info().format), device, stopwatch.seconds()));
   write_notice("memory: " + plan.describe());
+  if (!opened.why_no_drafter().empty()) {
+    write_notice("speculation: auto drafts by lookup alone, since " + opened.why_no_drafter());
+  }
   return loaded;
 }
 
@@ -70,6 +73,22 @@ std::string_view name_of(GraphMode mode) {
       return "full";
     case GraphMode::off:
       return "off";
+  }
+  return {};
+}
+
+std::string_view name_of(SpeculationMode mode) {
+  switch (mode) {
+    case SpeculationMode::off:
+      return "off";
+    case SpeculationMode::automatic:
+      return "auto";
+    case SpeculationMode::lookup:
+      return "lookup";
+    case SpeculationMode::mtp:
+      return "mtp";
+    case SpeculationMode::dflash:
+      return "dflash";
   }
   return {};
 }

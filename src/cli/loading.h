@@ -21,5 +21,6 @@ std::unique_ptr<Engine> load_engine(const OpenedModel& opened, const MemoryPlan&
 
 std::string_view name_of(KvFormat format);
 std::string_view name_of(GraphMode mode);
+std::string_view name_of(SpeculationMode mode);
 
 }  // namespace sloop::cli

@@ -154,6 +154,23 @@ void add_model_flags(CLI::App& command, OpenOptions& options) {
       fmt::format("Shapes for --random-weights: {}", fmt::join(built_in_shapes(), ", ")));
 }
 
+void add_speculation_flags(CLI::App& command, OpenOptions& options, SpeculationMode usual) {
+  using enum SpeculationMode;
+  SpeculationOptions& speculation = options.engine.speculation;
+  // The commands share their options, so only the one that runs may set its default.
+  command.preparse_callback([&speculation, usual](size_t) { speculation.mode = usual; });
+  command.option_defaults()->group("Speculation (never changes the answer)");
+  add_choice(command, "--spec", speculation.mode,
+             named<SpeculationMode>(automatic, off, mtp, lookup, dflash),
+             fmt::format("Who drafts tokens; auto drafts where it pays ({})", name_of(usual)));
+  add_text(command, "--draft-model", "MODEL", options.draft_model,
+           "A DFlash or DSpark checkpoint that was made for MODEL");
+  add_number<int>(command, "--max-drafts", speculation.mtp_drafts, {1, kMaxMtpDrafts},
+                  "MTP's drafts in one round (auto 7, mtp 3)");
+  add_number<int>(command, "--max-speculative-tokens", speculation.rows, {1, kMaxSpeculativeRows},
+                  "Rows in one step that has drafts (GPU 128, CPU 32)");
+}
+
 void add_sampling_flags(CLI::App& command, SamplingFlags& flags) {
   command.option_defaults()->group("Sampling (defaults come from the checkpoint)");
   add_number<float>(command, "--temperature", flags.temperature, {0, 100},
@@ -194,6 +211,7 @@ void add_run(CLI::App& app, Arguments& arguments) {
           "--think", [&options] { options.thinking = Thinking::on; }, "Reason before answering")
       ->excludes(no_think);
   add_sampling_flags(command, options.sampling);
+  add_speculation_flags(command, arguments.open, SpeculationMode::automatic);
   add_model_flags(command, arguments.open);
   command.callback([&] { arguments.exit_status = run(arguments.open, arguments.run); });
 }
@@ -223,6 +241,7 @@ void add_service_flags(CLI::App& command, Arguments& arguments) {
       ->needs(folder);
   command.add_flag("--reproducible", serving.reproducible,
                    "Never let a reply depend on earlier requests");
+  add_speculation_flags(command, arguments.open, SpeculationMode::automatic);
   add_model_flags(command, arguments.open);
 }
 
@@ -325,6 +344,7 @@ void add_bench(CLI::App& app, Arguments& arguments) {
   add_number<int>(command, "--runs", options.runs, {1, 1000},
                   "Timed runs after the warm-up; the median counts (3)");
   command.add_flag("--json", arguments.json, "Print JSON in place of the table");
+  add_speculation_flags(command, arguments.open, SpeculationMode::off);
   add_model_flags(command, arguments.open);
   command.callback([&] { bench(arguments.open, arguments.bench, arguments.json); });
 }

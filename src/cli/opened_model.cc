@@ -53,20 +53,57 @@ std::string find_source(Backend& backend, const OpenOptions& options, TextUse te
   return hub::resolve(name, {.weights = true}, settings, observer);
 }
 
+std::string find_draft_source(const OpenOptions& options, const hub::Settings& settings,
+                              const hub::Observer& observer) {
+  const std::string& name = options.draft_model;
+  std::error_code unreadable;
+  if (name.empty() || std::filesystem::exists(name, unreadable) ||
+      (options.random_weights && name.find('/') == std::string::npos)) {
+    return name;
+  }
+  return hub::resolve(name, {.weights = !options.random_weights}, settings, observer);
+}
+
+DrafterChoice choose_drafter(const OpenOptions& options) {
+  const SpeculationMode mode = options.engine.speculation.mode;
+  if (mode == SpeculationMode::automatic) {
+    return DrafterChoice::automatic;
+  }
+  if (mode == SpeculationMode::dflash) {
+    if (options.draft_model.empty()) {
+      fail("--spec dflash needs --draft-model");
+    }
+    return DrafterChoice::dflash;
+  }
+  if (!options.draft_model.empty()) {
+    fail("--draft-model needs --spec auto or --spec dflash");
+  }
+  return mode == SpeculationMode::mtp ? DrafterChoice::mtp : DrafterChoice::none;
+}
+
 }  // namespace
 
 OpenedModel::OpenedModel(const OpenOptions& options, TextUse text_use,
                          const hub::Settings& hub_settings, const hub::Observer& observer)
     : options_(options), backend_(make_backend(options.backend)) {
+  const DrafterChoice drafter = choose_drafter(options);
   const std::string source =
       find_source(*backend_, options, text_use, hub_settings, observer, chat_format_);
-  model_ = std::make_unique<Model>(*backend_, ModelOptions{.source = source,
-                                                           .random_weights = options.random_weights,
-                                                           .format = options.format});
   EngineOptions& engine = options_.engine;
   if (engine.prompt_rows == 0) {
     engine.prompt_rows =
         backend_->info().kind == "cpu" ? kCpuPromptRows : EngineOptions().prompt_rows;
+  }
+  const ModelOptions model_options{
+      .source = source,
+      .random_weights = options.random_weights,
+      .format = options.format,
+      .drafter = drafter,
+      .draft_model = find_draft_source(options, hub_settings, observer)};
+  if (drafter == DrafterChoice::automatic && options.draft_model.empty()) {
+    open_with_any_drafter(model_options);
+  } else {
+    model_ = std::make_unique<Model>(*backend_, model_options);
   }
   if (text_use == TextUse::chat) {
     if (!chat_format_) {
@@ -74,6 +111,23 @@ OpenedModel::OpenedModel(const OpenOptions& options, TextUse text_use,
     }
     engine.usable_vocabulary =
         std::min(chat_format_->tokenizer().size(), model_->info().vocabulary);
+  }
+}
+
+// An MTP head that nobody asked for must not keep a model from running. A fault of the model
+// itself comes up again without it.
+void OpenedModel::open_with_any_drafter(ModelOptions options) {
+  try {
+    model_ = std::make_unique<Model>(*backend_, options);
+    if (model_->info().drafter) {
+      plan_memory(*model_, options_.engine);
+    } else {
+      why_no_drafter_ = "the checkpoint has no MTP head";
+    }
+  } catch (const Error& error) {
+    why_no_drafter_ = fmt::format("the MTP head cannot be used: {}", error.what());
+    options.drafter = DrafterChoice::none;
+    model_ = std::make_unique<Model>(*backend_, options);
   }
 }
 

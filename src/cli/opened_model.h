@@ -21,6 +21,7 @@ struct OpenOptions {
   std::string model;
   bool random_weights = false;
   std::optional<WeightFormat> format;  // Empty: chosen by the model's size.
+  std::string draft_model;             // Named like `model`. Empty: none.
   BackendOptions backend;
   EngineOptions engine{.prompt_rows = 0};  // 0 rows: what suits the device.
 };
@@ -37,12 +38,17 @@ class OpenedModel {
   [[nodiscard]] Model& model() const { return *model_; }
   // Only with TextUse::chat.
   [[nodiscard]] const ChatFormat& chat_format() const { return chat_format_.value(); }
+  // Why automatic speculation has only lookup to draft with, or else empty.
+  [[nodiscard]] const std::string& why_no_drafter() const { return why_no_drafter_; }
 
  private:
+  void open_with_any_drafter(ModelOptions options);
+
   OpenOptions options_;  // With what the device and the tokenizer decide filled in.
   std::unique_ptr<Backend> backend_;
   std::unique_ptr<Model> model_;
   std::optional<ChatFormat> chat_format_;
+  std::string why_no_drafter_;
 };
 
 }  // namespace sloop

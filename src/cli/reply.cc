@@ -65,10 +65,11 @@ std::string summary(const Request& request, int cached_tokens, const Finish& fin
   // The prompt gives the first token, and a stop token takes a step like any other.
   const int steps = finish.generated_tokens - (finish.reason == FinishReason::stop_token ? 0 : 1);
   return fmt::format(
-      "[prompt: {} tokens{}{}; reply: {} tokens{}{}{}]", request.prompt.size(),
+      "[prompt: {} tokens{}{}; reply: {} tokens{}{}{}{}]", request.prompt.size(),
       cached_tokens > 0 ? fmt::format(" ({} cached)", cached_tokens) : "",
       rate(new_tokens, finish.first_token_seconds), finish.generated_tokens,
       rate(steps, finish.total_seconds - finish.first_token_seconds),
+      finish.drafts.rounds > 0 ? "; " + finish.drafts.describe() : "",
       request.sampling.temperature > 0 ? fmt::format("; seed {}", request.sampling.seed) : "",
       why_it_ended(finish.reason));
 }

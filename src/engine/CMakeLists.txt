@@ -22,6 +22,11 @@ sloop_library(engine
     sampler.cc
     scheduler.cc
     sequence_pool.cc
+    speculation/draft_runner.cc
+    speculation/lookup.cc
+    speculation/options.cc
+    speculation/round_costs.cc
+    speculation/speculator.cc
     spill.cc
     step_buffer.cc
     swap.cc

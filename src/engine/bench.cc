@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cctype>
 #include <charconv>
-#include <deque>
 #include <optional>
 
 #include "base/error.h"
@@ -71,103 +70,122 @@ std::vector<int32_t> random_prompt(int length, int vocabulary, uint64_t seed) {
   return prompt;
 }
 
-// Returns tokens per second.
-double run_once(Runner& runner, const BenchWorkload& workload,
-                const std::function<void()>& before_step) {
-  const auto step = [&](RowRole role, std::span<const Feed> feeds) {
-    if (before_step) {
-      before_step();
-    }
-    runner.launch(role, feeds);
-    return runner.collect();
-  };
-
-  std::deque<Sequence> sequences;
-  std::vector<int32_t> pending;
-  const Stopwatch prompt_time;
-  for (int index = 0; index < workload.sequences; ++index) {
-    const std::vector<int32_t> prompt =
-        random_prompt(workload.prompt_tokens, runner.options().usable_vocabulary, index);
-    Sequence& sequence = sequences.emplace_back(runner);
-    sequence.start_sampling({.temperature = 0}, prompt);
-    for (int left = workload.prompt_tokens; left > 0;) {
-      const int count = sequence.chunk_size(left, runner.options().prompt_rows);
-      const Feed feed{&sequence, std::span(prompt).last(left).first(count), count == left ? 1 : 0};
-      std::ranges::copy(step(RowRole::prompt, {&feed, 1}), std::back_inserter(pending));
-      left -= count;
-    }
-  }
-  if (workload.decode_steps == 0) {
-    return workload.prompt_tokens / prompt_time.seconds() * workload.sequences;
-  }
-
-  std::vector<Feed> feeds;
-  for (int index = 0; index < workload.sequences; ++index) {
-    feeds.push_back({&sequences[index], std::span(pending).subspan(index, 1), 1});
-  }
-  const Stopwatch decode_time;
-  for (int done = 0; done < workload.decode_steps; ++done) {
-    std::ranges::copy(step(RowRole::generated, feeds), pending.begin());
-  }
-  return workload.decode_steps / decode_time.seconds() * workload.sequences;
-}
-
-// A cached conversation, from which each run takes another next turn.
-class CachedConversation {
+// Runs a workload again and again, through the scheduler that serves requests.
+class Trial {
  public:
-  CachedConversation(Runner& runner, const BenchWorkload& workload,
-                     std::function<void()> before_step)
+  Trial(Runner& runner, BenchWorkload workload, std::function<void()> before_step)
       : vocabulary_(runner.options().usable_vocabulary),
-        turn_tokens_(workload.turn_tokens),
+        workload_(std::move(workload)),
         before_step_(std::move(before_step)),
         scheduler_(
-            runner, {}, nullptr, [this] { return time_.seconds(); }, /*most_swapped_bytes=*/0),
-        history_(random_prompt(workload.prompt_tokens, vocabulary_, 0)) {
-    const std::vector<int32_t> reply = answer(history_, turn_tokens_).tokens;
-    history_.insert(history_.end(), reply.begin(), reply.end());
+            runner,
+            {.prompts_first = true,
+             .prefix_cache_bytes =
+                 workload_.turn_tokens > 0 ? std::nullopt : std::optional<size_t>(0)},
+            nullptr, [this] { return time_.seconds(); }, /*most_swapped_bytes=*/0) {
+    if (workload_.turn_tokens > 0) {
+      history_ = random_prompt(workload_.prompt_tokens, vocabulary_, 0);
+      const std::vector<int32_t> reply = answer(history_, workload_.turn_tokens).tokens;
+      history_.insert(history_.end(), reply.begin(), reply.end());
+    }
   }
 
-  // Returns new tokens per second.
-  double take_turn() {
-    std::vector<int32_t> prompt = history_;
-    std::ranges::copy(random_prompt(turn_tokens_, vocabulary_, turns_), std::back_inserter(prompt));
-    const Event event = answer(std::move(prompt), 1);
-    if (event.cached_tokens + kPageTokens < std::ssize(history_)) {
-      fail("only {} tokens of a history of {} were cached", event.cached_tokens, history_.size());
+  // Returns tokens per second.
+  double run() {
+    if (workload_.turn_tokens > 0) {
+      return take_turn();
     }
-    return turn_tokens_ / event.finish.value().first_token_seconds;
+    if (workload_.decode_steps > 0) {
+      return decode();
+    }
+    const Event event = answer(random_prompt(workload_.prompt_tokens, vocabulary_, 0), 1);
+    return workload_.prompt_tokens / event.finish.value().first_token_seconds;
   }
+
+  [[nodiscard]] DraftCounts drafts() const { return scheduler_.statistics().drafts; }
+  // Of every step that had drafts.
+  [[nodiscard]] const std::vector<double>& round_seconds() const { return round_seconds_; }
 
  private:
-  // The last event, with all the tokens.
-  Event answer(std::vector<int32_t> prompt, int max_tokens) {
+  void submit(std::vector<int32_t> prompt, int max_tokens) {
     scheduler_.submit(
-        ++turns_,
+        ++requests_,
         {.prompt = std::move(prompt), .sampling = {.temperature = 0}, .max_tokens = max_tokens},
         time_.seconds());
-    while (!scheduler_.idle()) {
-      if (before_step_) {
-        before_step_();
-      }
-      if (scheduler_.launch()) {
-        scheduler_.collect();
-      }
+  }
+
+  Scheduler::Events step() {
+    if (before_step_) {
+      before_step_();
     }
+    if (scheduler_.launch()) {
+      scheduler_.collect();
+    }
+    return scheduler_.take_events();
+  }
+
+  // The last event, with all the tokens.
+  Event answer(std::vector<int32_t> prompt, int max_tokens) {
+    submit(std::move(prompt), max_tokens);
     Event last;
-    for (auto& [id, event] : scheduler_.take_events()) {
-      event.tokens.insert(event.tokens.begin(), last.tokens.begin(), last.tokens.end());
-      last = std::move(event);
+    while (!scheduler_.idle()) {
+      for (auto& [id, event] : step()) {
+        event.tokens.insert(event.tokens.begin(), last.tokens.begin(), last.tokens.end());
+        last = std::move(event);
+      }
     }
     return last;
   }
 
+  double take_turn() {
+    std::vector<int32_t> prompt = history_;
+    std::ranges::copy(random_prompt(workload_.turn_tokens, vocabulary_, requests_),
+                      std::back_inserter(prompt));
+    const Event event = answer(std::move(prompt), 1);
+    if (event.cached_tokens + kPageTokens < std::ssize(history_)) {
+      fail("only {} tokens of a history of {} were cached", event.cached_tokens, history_.size());
+    }
+    return workload_.turn_tokens / event.finish.value().first_token_seconds;
+  }
+
+  // Timed from the end of the last prompt until a reply ends. Only drafts let one end early.
+  double decode() {
+    const RequestId first = requests_ + 1;
+    for (int index = 0; index < workload_.sequences; ++index) {
+      submit(random_prompt(workload_.prompt_tokens, vocabulary_, index),
+             1 + workload_.decode_steps);
+    }
+    const auto tokens_so_far = [&] { return scheduler_.statistics().generated_tokens; };
+    const uint64_t with_first_tokens = tokens_so_far() + workload_.sequences;
+    while (tokens_so_far() < with_first_tokens) {
+      step();
+    }
+    const Stopwatch decode_time;
+    for (bool ended = false; !ended;) {
+      const Stopwatch step_time;
+      const uint64_t rounds = drafts().rounds;
+      ended = std::ranges::any_of(step(),
+                                  [](const auto& item) { return item.second.finish.has_value(); });
+      if (drafts().rounds > rounds) {
+        round_seconds_.push_back(step_time.seconds());
+      }
+    }
+    const double rate =
+        static_cast<double>(tokens_so_far() - with_first_tokens) / decode_time.seconds();
+    for (RequestId id = first; id <= requests_; ++id) {
+      scheduler_.cancel(id);
+    }
+    return rate;
+  }
+
   int vocabulary_;
-  int turn_tokens_;
+  BenchWorkload workload_;
   std::function<void()> before_step_;
   Stopwatch time_;
   Scheduler scheduler_;
-  std::vector<int32_t> history_;
-  RequestId turns_ = 0;
+  RequestId requests_ = 0;
+  std::vector<int32_t> history_;  // For turns: a cached conversation, which each run continues.
+  std::vector<double> round_seconds_;
 };
 
 double median(std::vector<double> values) {
@@ -223,21 +241,18 @@ BenchResult run_workload(Runner& runner, const BenchWorkload& workload, int runs
   if (runs < 1) {
     fail("a benchmark needs at least one run, not {}", runs);
   }
-  std::optional<CachedConversation> conversation;
-  if (workload.turn_tokens > 0) {
-    conversation.emplace(runner, workload, before_step);
-  }
-  const auto measure = [&] {
-    return conversation ? conversation->take_turn() : run_once(runner, workload, before_step);
-  };
-  measure();
+  Trial trial(runner, workload, before_step);
+  trial.run();
   BenchResult result;
   for (int run = 0; run < runs; ++run) {
-    result.runs.push_back(measure());
+    result.runs.push_back(trial.run());
   }
   result.tokens_per_second = median(result.runs);
 
-  if (workload.decode_steps > 0) {
+  if (!trial.round_seconds().empty()) {
+    result.drafts = trial.drafts();
+    result.round_seconds = median(trial.round_seconds());
+  } else if (workload.decode_steps > 0) {
     const int middle = workload.prompt_tokens + workload.decode_steps / 2;
     result.step_bytes =
         runner.model().info().step_weight_bytes +

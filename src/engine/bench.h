@@ -45,6 +45,9 @@ struct BenchResult {
   // bandwidth.
   size_t step_bytes = 0;
   double bytes_per_second = 0;
+  // Of decode workloads that had drafts, over all runs. They have no figures for bytes.
+  DraftCounts drafts;
+  double round_seconds = 0;  // The median step that had drafts, the host's part included.
 };
 
 // Runs a warm-up and then `runs` timed runs. `before_step` may be empty, and cancels by throwing.

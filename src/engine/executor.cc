@@ -35,4 +35,13 @@ void Sequence::start_sampling(const SamplingSettings& settings, std::span<const 
   }
 }
 
+void Sequence::retract(int rows) {
+  executor_.pool().shorten(slot_, rows);
+  draws_ -= rows;
+}
+
+bool has_drafts(std::span<const Feed> feeds) {
+  return std::ranges::any_of(feeds, [](const Feed& feed) { return feed.drafts > 0; });
+}
+
 }  // namespace sloop

@@ -12,6 +12,7 @@
 #include "engine/memory_plan.h"
 #include "engine/request.h"
 #include "engine/sequence_pool.h"
+#include "engine/speculation/draft_facts.h"
 
 namespace sloop {
 
@@ -40,6 +41,8 @@ class Sequence {
   void start_sampling(const SamplingSettings& settings, std::span<const int32_t> prompt,
                       std::span<const int32_t> drawn = {});
   SampleRow next_draw() { return {sampling_, slot_, draws_++}; }
+  // Takes back the last rows of a step with drafts, and their draws.
+  void retract(int rows);
 
  private:
   Executor& executor_;
@@ -47,6 +50,9 @@ class Sequence {
   SamplingSettings sampling_;
   int32_t draws_ = 0;
 };
+
+// Who makes a feed's drafts. The model writes over those that the feed has.
+enum class Drafter : uint8_t { caller, model, model_among_common_tokens };
 
 // Tokens that one step appends to one sequence.
 struct Feed {
@@ -59,10 +65,15 @@ struct Feed {
   std::span<const TokenValue> bias;  // For the draws. No token comes twice.
   std::optional<int> alternatives;   // Asks for log probabilities, with this many.
   ReplyConstraint* constraint = nullptr;
-  int drafts = 0;  // How many of the last tokens are guesses.
+  // How many guesses follow the one token of a generated feed. Feeds that the model drafts for come
+  // first in their step, and have equally many.
+  int drafts = 0;
+  Drafter drafter = Drafter::caller;
 
   [[nodiscard]] int draws() const { return outputs - static_cast<int>(targets.size()); }
 };
+
+bool has_drafts(std::span<const Feed> feeds);
 
 // What a sequence remembers comes in two units, each of which runs through all layers.
 enum class CacheUnit : uint8_t {
@@ -86,9 +97,14 @@ class Executor {
   // fails, and changes nothing.
   virtual void launch(RowRole role, std::span<const Feed> feeds) = 0;
   // Waits for the step that was launched last, and returns its draws in the order of the feeds.
+  // Those after a wrong draft are kRejected.
   virtual std::vector<int32_t> collect() = 0;
   // For each feed of that step, an entry for each output, or none if it did not ask.
   virtual std::vector<std::vector<TokenLogprobs>> collect_logprobs() = 0;
+  // Must follow a step with drafts before anything else is done. Each feed keeps that many of its
+  // rows: at least one, and at most those whose draws were not rejected.
+  virtual void commit(std::span<const Feed> feeds, std::span<const int32_t> kept) = 0;
+  [[nodiscard]] virtual DraftFacts draft_facts() const = 0;
 
   // Sets what the penalties know of the sequence in `slot`.
   virtual void count_tokens(int slot, std::span<const int32_t> prompt,

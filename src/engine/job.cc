@@ -22,6 +22,19 @@ std::optional<int32_t> Transcript::forced_token() const {
   return request_.budget->closing[over];
 }
 
+int Transcript::draft_room() const {
+  int room = std::min(kMaxDrafts, context_tokens_ - static_cast<int>(tokens_.size()));
+  if (request_.max_tokens) {
+    room = std::min(room, *request_.max_tokens - reply_size() - 1);
+  }
+  // What the budget writes is not drawn.
+  if (budget_applies_ &&
+      reply_size() - request_.budget->tokens < std::ssize(request_.budget->closing)) {
+    room = std::min(room, request_.budget->tokens - reply_size() - 1);
+  }
+  return std::max(room, 0);
+}
+
 Feed Transcript::feed(Sequence& sequence, int count) {
   const int start = sequence.length();
   gives_token_ = start + count == std::ssize(tokens_);
@@ -48,24 +61,38 @@ Feed Transcript::feed(Sequence& sequence, int count) {
   return feed;
 }
 
-void Transcript::accept(std::optional<int32_t> draw, std::vector<TokenLogprobs> logprobs,
-                        Event& event) {
-  if (gives_token_ && request_.max_tokens == 0) {
-    event.finish = {.reason = FinishReason::max_tokens};
-  } else if (gives_token_) {
-    if (draw) {
-      drawn_.push_back(*draw);
-    }
-    append(draw ? *draw : targets_.back(), draw.has_value(), logprobs, event);
-  }
-  if (gives_token_ && !logprobs.empty()) {
-    logprobs.pop_back();
-  }
-  event.prompt_logprobs = std::move(logprobs);
+void Transcript::add_drafts(std::span<const int32_t> drafts, Feed& feed) {
+  drafted_tokens_.assign(1, tokens_.back());
+  drafted_tokens_.insert(drafted_tokens_.end(), drafts.begin(), drafts.end());
+  feed.tokens = drafted_tokens_;
+  feed.drafts = static_cast<int>(drafts.size());
+  feed.outputs += feed.drafts;
 }
 
-void Transcript::append(int32_t token, bool drawn, std::vector<TokenLogprobs>& logprobs,
-                        Event& event) {
+int Transcript::accept(std::span<const int32_t> draws, std::vector<TokenLogprobs> logprobs,
+                       Event& event) {
+  if (!gives_token_) {
+    event.prompt_logprobs = std::move(logprobs);
+    return 0;
+  }
+  const bool drawn = !draws.empty();
+  const std::span<const int32_t> tokens = drawn ? draws : std::span(targets_).last(1);
+  // Log probabilities that nobody asked for are empty ones.
+  logprobs.resize(std::max(logprobs.size(), tokens.size()));
+  const size_t first = logprobs.size() - tokens.size();
+  if (request_.max_tokens == 0) {
+    event.finish = {.reason = FinishReason::max_tokens};
+  }
+  int taken = 0;
+  for (; taken < std::ssize(tokens) && tokens[taken] != kRejected && !event.finish; ++taken) {
+    append(tokens[taken], drawn, std::move(logprobs[first + taken]), event);
+  }
+  logprobs.resize(first);
+  event.prompt_logprobs = std::move(logprobs);
+  return std::max(taken - 1, 0);
+}
+
+void Transcript::append(int32_t token, bool drawn, TokenLogprobs logprobs, Event& event) {
   const bool stops = std::ranges::count(request_.stop_tokens, token) > 0;
   if (constraint_ && !stops) {
     constraint_->follow(token, drawn);
@@ -82,10 +109,13 @@ void Transcript::append(int32_t token, bool drawn, std::vector<TokenLogprobs>& l
       token == request_.budget->end_token) {
     budget_applies_ = false;
   }
+  if (drawn) {
+    drawn_.push_back(token);
+  }
   tokens_.push_back(token);
   event.tokens.push_back(token);
   if (request_.logprobs) {
-    event.logprobs.push_back(std::move(logprobs.back()));
+    event.logprobs.push_back(std::move(logprobs));
   }
   if (reply_size() == request_.max_tokens) {
     event.finish = {.reason = FinishReason::max_tokens};

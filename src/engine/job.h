@@ -11,6 +11,7 @@
 #include "engine/executor.h"
 #include "engine/prefix_cache.h"
 #include "engine/reply_constraint.h"
+#include "engine/speculation/draft_record.h"
 #include "engine/swap.h"
 
 namespace sloop {
@@ -29,14 +30,20 @@ class Transcript {
   // The reply without what the budget wrote.
   [[nodiscard]] std::span<const int32_t> drawn() const { return drawn_; }
 
+  // How many drafts could all become part of the reply in the next step.
+  [[nodiscard]] int draft_room() const;
+
   // The sequence's next `count` tokens. It is valid until accept().
   Feed feed(Sequence& sequence, int count);
-  // Takes what the step made of that feed, and adds it to `event`.
-  void accept(std::optional<int32_t> draw, std::vector<TokenLogprobs> logprobs, Event& event);
+  // For a feed of the reply's last token.
+  void add_drafts(std::span<const int32_t> drafts, Feed& feed);
+  // Takes what the step made of that feed, and adds it to `event`. Returns how many of the drafts
+  // have joined the text.
+  int accept(std::span<const int32_t> draws, std::vector<TokenLogprobs> logprobs, Event& event);
 
  private:
   [[nodiscard]] std::optional<int32_t> forced_token() const;
-  void append(int32_t token, bool drawn, std::vector<TokenLogprobs>& logprobs, Event& event);
+  void append(int32_t token, bool drawn, TokenLogprobs logprobs, Event& event);
 
   Request request_;
   int context_tokens_;
@@ -46,6 +53,7 @@ class Transcript {
   std::optional<ReplyConstraint> constraint_;
   // Of the last feed.
   std::vector<int32_t> targets_;
+  std::vector<int32_t> drafted_tokens_;
   bool gives_token_ = false;
 };
 
@@ -60,6 +68,7 @@ struct Job {
   int lost_matches = 0;
   std::set<int> save_points;  // Lengths at which its recurrent state is to be cached.
   std::set<int> awaited;      // Lengths at which younger requests can share its work, and so start.
+  DraftRecord drafts;
 
   std::unique_ptr<Sequence> sequence;        // While it runs.
   std::optional<PrefixMatch> loading;        // Until the sequence has its cached prefix.

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "engine/cache_sizes.h"
 #include "engine/sampler.h"
+#include "engine/speculation/draft_runner.h"
 #include "engine/step_buffer.h"
 
 namespace sloop {
@@ -15,6 +16,8 @@ namespace {
 constexpr int kLeastDefaultContext = 512;
 constexpr int kMaxSequences = 4096;
 constexpr int kMaxPromptRows = 1 << 16;
+constexpr int kGpuSpeculativeRows = 128;
+constexpr int kCpuSpeculativeRows = 32;
 
 // For serving.
 constexpr int kCpuActiveRequests = 32;
@@ -51,6 +54,10 @@ void check_options(const Model& model, const EngineOptions& options) {
     fail("{} prompt rows in a step is outside the range of 1 to {}", options.prompt_rows,
          kMaxPromptRows);
   }
+  const SpeculationMode mode = options.speculation.mode;
+  if ((mode == SpeculationMode::mtp || mode == SpeculationMode::dflash) && !model.info().drafter) {
+    fail("the model was opened without the drafter that is asked for");
+  }
 }
 
 EngineOptions fill_defaults(const Model& model, EngineOptions options) {
@@ -59,9 +66,13 @@ EngineOptions fill_defaults(const Model& model, EngineOptions options) {
   }
   options.prompt_rows =
       std::min(divide_up(options.prompt_rows, kPageTokens), options.kv_pages) * kPageTokens;
+  int& verified_rows = options.speculation.rows;
+  verified_rows = options.speculation.mode == SpeculationMode::off
+                      ? 0
+                      : std::min(verified_rows, options.sequences * kMaxGeneratedSegmentRows);
   // A prompt that is scored goes through in whole pages.
-  options.outputs =
-      std::max({options.outputs, options.sequences, options.logprobs ? kPageTokens : 0});
+  options.outputs = std::max(
+      {options.outputs, options.sequences, verified_rows, options.logprobs ? kPageTokens : 0});
   if (options.usable_vocabulary <= 0 || options.usable_vocabulary > model.info().vocabulary) {
     options.usable_vocabulary = model.info().vocabulary;
   }
@@ -95,7 +106,8 @@ MemoryPlan measure(const Model& model, const EngineOptions& options, size_t avai
   const size_t page_table_bytes =
       sizeof(int32_t) * options.slots() * divide_up(options.context_tokens, kPageTokens);
   plan.activation_bytes = model.activation_bytes(limits) + StepBuffer::bytes(limits) +
-                          Sampler::bytes(model, options) + page_table_bytes;
+                          Sampler::bytes(model, options) + DraftRunner::bytes(options) +
+                          page_table_bytes;
   plan.scratch_bytes = model.backend().scratch_bytes(model.workload(limits));
   return plan;
 }
@@ -112,6 +124,10 @@ class Planner {
         shared_(shared),
         available_(usable_bytes(model.backend().info(), host_cache_bytes)) {
     check_options(model, options);
+    if (options_.speculation.rows == 0) {
+      options_.speculation.rows =
+          model.backend().info().kind == "cpu" ? kCpuSpeculativeRows : kGpuSpeculativeRows;
+    }
     if (options_.context_tokens == 0) {
       options_.context_tokens = std::min(model.info().context_tokens, kLeastDefaultContext);
     }
@@ -170,7 +186,8 @@ BatchLimits MemoryPlan::limits() const {
           .generated_rows = options.outputs,
           .sequences = options.sequences,
           .outputs = options.outputs,
-          .context_tokens = options.context_tokens};
+          .context_tokens = options.context_tokens,
+          .tentative_rows = options.speculation.rows};
 }
 
 size_t MemoryPlan::total_bytes() const {

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "engine/serving.h"
+#include "engine/speculation/options.h"
 #include "ops/batch.h"
 #include "ops/kv_format.h"
 
@@ -30,6 +31,7 @@ struct EngineOptions {
   KvFormat kv_format = KvFormat::bf16;
   GraphMode graph_mode = GraphMode::decode;
   bool logprobs = false;  // They take a second copy of the logits.
+  SpeculationOptions speculation;
 
   [[nodiscard]] int slots() const { return sequences + snapshots; }
 };

@@ -6,25 +6,32 @@
 #include <functional>
 #include <map>
 
+#include "engine/memory_plan.h"
 #include "ops/backend.h"
 
 namespace sloop {
 
-// The recordings of every kind of generated step, which are few, and of the kinds of prompt step
-// that ran most recently.
+// The parts of a step that are recorded apart.
+enum class Stage : uint8_t { forward, forward_and_draw, draft, draft_among_common_tokens, commit };
+
+// The recordings of every kind of plain generated step, which are few, and of the other kinds that
+// ran most recently.
 class RecordingCache {
  public:
   struct Key {
     BatchShape shape;
-    bool samples = false;
+    Stage stage = Stage::forward;
+    int drafted_segments = 0;
 
     auto operator<=>(const Key&) const = default;
   };
 
-  static constexpr size_t kPromptCapacity = 128;
+  static constexpr size_t kRecentCapacity = 256;
 
-  explicit RecordingCache(Backend& backend) : backend_(backend) {}
+  RecordingCache(Backend& backend, GraphMode mode) : backend_(backend), mode_(mode) {}
 
+  // Does the work, through a recording if the mode and the key call for one.
+  void run(const Key& key, const std::function<void()>& work);
   // The recording for `key`, which is made from `work` if there is none.
   const Recording& find(const Key& key, const std::function<void()>& work);
 
@@ -35,8 +42,9 @@ class RecordingCache {
   };
 
   Backend& backend_;
-  std::map<Key, Entry> prompt_entries_;
-  std::map<Key, Entry> generated_entries_;
+  GraphMode mode_;
+  std::map<Key, Entry> recent_entries_;
+  std::map<Key, Entry> lasting_entries_;
   uint64_t uses_ = 0;
 };
 

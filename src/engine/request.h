@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "engine/constraint.h"
+#include "engine/speculation/options.h"
 #include "ops/logprobs.h"
 #include "ops/sample.h"
 
@@ -57,6 +58,7 @@ struct Finish {
   // Both from submission. The first is 0 if no token was drawn.
   double first_token_seconds = 0;
   double total_seconds = 0;
+  DraftCounts drafts;
 };
 
 // What is new about one request. Its last event, and no other, has `finish`.

@@ -32,7 +32,8 @@ Runner::Runner(Model& model, const MemoryPlan& plan, const LoadProgress& progres
       listed_pages_(options().slots()),
       sampler_(model, options()),
       step_(backend_, limits_),
-      recordings_(backend_) {
+      recordings_(backend_, options().graph_mode),
+      drafts_(model, options(), caches_.view(), sampler_, recordings_) {
   backend_.reserve_scratch(model.workload(limits_));
 }
 
@@ -48,7 +49,7 @@ void Runner::record_decode_steps() {
     tables.output_rows.emplace_back();
     tables.draws.emplace_back();
     const StepBuffer::Uploaded step = upload(RowRole::generated, tables);
-    recordings_.find({step.batch.shape, true}, work(step, true));
+    recordings_.find({step.batch.shape, Stage::forward_and_draw}, work(step, true));
   }
 }
 
@@ -57,6 +58,9 @@ void Runner::launch(RowRole role, std::span<const Feed> feeds) {
   const StepBuffer::Tables tables = advance(feeds, /*sample=*/true);
   const StepBuffer::Uploaded step = upload(role, tables);
   launched_draws_ = static_cast<int>(tables.draws.size());
+  if (tables.tentative) {
+    feeds = drafts_.draft(feeds, tables, step);
+  }
   const bool plain = Sampler::is_plain(feeds);
   run(step, plain);
   if (!plain) {
@@ -74,6 +78,13 @@ std::vector<int32_t> Runner::collect() {
 
 std::vector<std::vector<TokenLogprobs>> Runner::collect_logprobs() {
   return sampler_.logprobs();
+}
+
+void Runner::commit(std::span<const Feed> feeds, std::span<const int32_t> kept) {
+  drafts_.commit(kept);
+  for (size_t index = 0; index < feeds.size(); ++index) {
+    feeds[index].sequence->retract(1 + feeds[index].drafts - kept[index]);
+  }
 }
 
 std::vector<float> Runner::logits(RowRole role, std::span<const Feed> feeds) {
@@ -111,11 +122,14 @@ void Runner::check(RowRole role, std::span<const Feed> feeds, bool sample) const
     }
     if (sample) {
       // A draw changes the token counts that the sequence's next draw would read.
-      check_limit("draws from one sequence", feed.draws(), 1);
+      check_limit("draws from one sequence", feed.draws(), 1 + feed.drafts);
     }
     rows += count;
     outputs += feed.outputs;
     pages += pool().pages_wanted(slot, static_cast<int>(count));
+  }
+  if (has_drafts(feeds)) {
+    drafts_.check(role, feeds);
   }
   check_limit("sequences", std::ssize(feeds), limits_.sequences);
   check_limit("rows", rows, role == RowRole::prompt ? limits_.prompt_rows : limits_.generated_rows);
@@ -135,7 +149,7 @@ void Runner::extend(int slot, int tokens) {
 }
 
 StepBuffer::Tables Runner::advance(std::span<const Feed> feeds, bool sample) {
-  StepBuffer::Tables tables;
+  StepBuffer::Tables tables{.tentative = has_drafts(feeds)};
   std::vector<int32_t> undrawn_rows;
   for (const Feed& feed : feeds) {
     Sequence& sequence = *feed.sequence;
@@ -150,10 +164,12 @@ StepBuffer::Tables Runner::advance(std::span<const Feed> feeds, bool sample) {
       tables.rows.push_back({feed.tokens[row], index, {position, position, position}});
     }
     const int end = segment.first_row + segment.row_count;
+    const int first_draw = sample ? end - feed.draws() : end;
     for (int row = end - feed.outputs; row < end; ++row) {
-      if (sample && feed.draws() > 0 && row == end - 1) {
+      if (row >= first_draw) {
         tables.output_rows.push_back(row);
         tables.draws.push_back(sequence.next_draw());
+        tables.draws.back().drafts = row - first_draw;
       } else {
         undrawn_rows.push_back(row);
       }
@@ -182,13 +198,8 @@ std::function<void()> Runner::work(const StepBuffer::Uploaded& step, bool draw) 
 }
 
 void Runner::run(const StepBuffer::Uploaded& step, bool draw) {
-  const GraphMode mode = options().graph_mode;
-  if (mode == GraphMode::full ||
-      (mode == GraphMode::decode && step.batch.shape.role == RowRole::generated)) {
-    recordings_.find({step.batch.shape, draw}, work(step, draw))();
-  } else {
-    work(step, draw)();
-  }
+  recordings_.run({step.batch.shape, draw ? Stage::forward_and_draw : Stage::forward},
+                  work(step, draw));
 }
 
 }  // namespace sloop

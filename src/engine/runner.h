@@ -9,6 +9,7 @@
 #include "engine/recording_cache.h"
 #include "engine/request_check.h"
 #include "engine/sampler.h"
+#include "engine/speculation/draft_runner.h"
 #include "engine/step_buffer.h"
 #include "models/model.h"
 #include "ops/memory.h"
@@ -29,6 +30,8 @@ class Runner final : public Executor {
   void launch(RowRole role, std::span<const Feed> feeds) override;
   std::vector<int32_t> collect() override;
   std::vector<std::vector<TokenLogprobs>> collect_logprobs() override;
+  void commit(std::span<const Feed> feeds, std::span<const int32_t> kept) override;
+  [[nodiscard]] DraftFacts draft_facts() const override { return drafts_.facts(); }
 
   // Runs a step without sampling, and returns [outputs, vocabulary].
   std::vector<float> logits(RowRole role, std::span<const Feed> feeds);
@@ -68,6 +71,7 @@ class Runner final : public Executor {
   StepBuffer step_;
   int launched_draws_ = 0;
   RecordingCache recordings_;
+  DraftRunner drafts_;
 };
 
 }  // namespace sloop

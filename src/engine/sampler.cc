@@ -70,13 +70,22 @@ Sample Sampler::sample_op(const StepBuffer::Uploaded& step) const {
   return {.logits = usable(model_.logits(), step.draw_count),
           .rows = step.draws,
           .token_counts = token_counts_.data(),
-          .tokens = tokens_.data()};
+          .tokens = tokens_.data(),
+          .batch = step.batch.shape.tentative ? step.batch : Batch()};
 }
 
 void Sampler::draw(const StepBuffer::Uploaded& step) const {
   if (step.draw_count > 0) {
     backend_.sample(sample_op(step));
   }
+}
+
+void Sampler::guess(const Tensor& logits, const SampleRow* draws, int32_t* tokens) const {
+  backend_.sample({.logits = logits.first_columns(std::min(logits.columns, vocabulary_)),
+                   .rows = draws,
+                   .token_counts = token_counts_.data(),
+                   .tokens = tokens,
+                   .guess_vocabulary = vocabulary_});
 }
 
 void Sampler::add_bias(std::span<const Feed> feeds, int count) {

@@ -25,8 +25,9 @@ class Sampler {
 
   void count_tokens(int slot, std::span<const int32_t> prompt, std::span<const int32_t> drawn);
 
-  // Calls nothing but ops, so that it can be recorded.
+  // These two call nothing but ops, so that they can be recorded. The second is for a drafter.
   void draw(const StepBuffer::Uploaded& step) const;
+  void guess(const Tensor& logits, const SampleRow* draws, int32_t* tokens) const;
   // Bias, masks, draws and log probabilities. The masks are filled while the device is still busy.
   void run(std::span<const Feed> feeds, const StepBuffer::Uploaded& step);
 

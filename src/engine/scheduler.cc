@@ -48,6 +48,7 @@ Scheduler::Scheduler(Executor& executor, const ServingOptions& serving,
       spill_(executor, std::move(store), clock_),
       cache_(executor, cache_limits(executor, serving), spill_),
       root_(root_key(serving.reproducible)),
+      speculator_(executor.options().speculation, executor.draft_facts()),
       rows_in_budget_(std::min(kFirstPromptRows, executor.options().prompt_rows)) {}
 
 void Scheduler::submit(RequestId id, Request request, double arrival) {
@@ -261,7 +262,7 @@ bool Scheduler::launch() {
   bool replies = false;
   for (const auto& [id, job] : running_) {
     prompts_ |= job.prompt_left() > 0 && !job.loading;
-    replies |= job.prompt_left() == 0;
+    replies |= job.prompt_left() == 0 && !serving_.prompts_first;
   }
   feeds_.clear();
   fed_jobs_.clear();
@@ -302,9 +303,33 @@ void Scheduler::plan_decode_step() {
       fail("the pool of {} pages is smaller than one context", executor_.options().kv_pages);
     }
   }
+  feed_replies();
+}
+
+void Scheduler::feed_replies() {
+  std::vector<Jobs::iterator> entries;
+  std::vector<Job*> jobs;
   for (auto entry = running_.begin(); entry != running_.end(); ++entry) {
     if (entry->second.prompt_left() == 0) {
-      add_feed(entry, 1);
+      entries.push_back(entry);
+      jobs.push_back(&entry->second);
+    }
+  }
+  const std::span<const DraftChoice> choices = speculator_.plan(jobs);
+  int pages = 0;
+  for (size_t index = 0; index < jobs.size(); ++index) {
+    pages += pool_.pages_wanted(jobs[index]->sequence->slot(), 1 + choices[index].drafts);
+  }
+  // Nothing is preempted for a guess.
+  if (!make_room(pages, 0)) {
+    speculator_.withdraw();
+  }
+  for (const bool by_model : {true, false}) {
+    for (size_t index = 0; index < jobs.size(); ++index) {
+      if (choices[index].by_model == by_model) {
+        add_feed(entries[index], 1);
+        speculator_.add_drafts(*jobs[index], choices[index], feeds_.back());
+      }
     }
   }
 }
@@ -338,12 +363,32 @@ void Scheduler::plan_prompt_step(int room) {
   }
 }
 
-void Scheduler::collect() {
+std::vector<Event> Scheduler::accept_draws() {
   const std::vector<int32_t> draws = executor_.collect();
   std::vector<std::vector<TokenLogprobs>> logprobs(feeds_.size());
   if (std::ranges::any_of(feeds_, [](const Feed& feed) { return feed.alternatives.has_value(); })) {
     logprobs = executor_.collect_logprobs();
   }
+  std::vector<Event> events(feeds_.size());
+  std::vector<int32_t> kept;
+  std::span<const int32_t> rest = draws;
+  for (size_t index = 0; index < feeds_.size(); ++index) {
+    Job& job = fed_jobs_[index]->second;
+    const Feed& feed = feeds_[index];
+    const int accepted =
+        job.text.accept(rest.first(feed.draws()), std::move(logprobs[index]), events[index]);
+    rest = rest.subspan(feed.draws());
+    speculator_.learn_acceptance(job, feed, accepted);
+    kept.push_back(1 + accepted);
+  }
+  if (has_drafts(feeds_)) {
+    executor_.commit(feeds_, kept);
+  }
+  return events;
+}
+
+void Scheduler::collect() {
+  std::vector<Event> events = accept_draws();
   const double now = clock_();
   if (role_ == RowRole::prompt) {
     totals_.prompt_seconds += now - launched_at_;
@@ -351,22 +396,19 @@ void Scheduler::collect() {
     admission_due_ = true;
   } else {
     totals_.decode_seconds += now - launched_at_;
+    speculator_.learn_cost(now - launched_at_);
   }
 
-  auto draw = draws.begin();
   for (size_t index = 0; index < feeds_.size(); ++index) {
     Job& job = fed_jobs_[index]->second;
     if (role_ == RowRole::prompt) {
       cache_prompt(job);
     }
-    Event event;
-    job.text.accept(feeds_[index].draws() > 0 ? std::optional(*draw++) : std::nullopt,
-                    std::move(logprobs[index]), event);
     if (!job.first_token && job.prompt_left() == 0 && job.text.request().max_tokens != 0) {
       job.first_token = now;
     }
-    totals_.generated_tokens += event.tokens.size();
-    report(running_, fed_jobs_[index], std::move(event));
+    totals_.generated_tokens += events[index].tokens.size();
+    report(running_, fed_jobs_[index], std::move(events[index]));
   }
 }
 
@@ -423,6 +465,7 @@ void Scheduler::report(Jobs& jobs, Jobs::iterator entry, Event event) {
     event.finish->generated_tokens = job.text.reply_size();
     event.finish->first_token_seconds = job.first_token.value_or(job.arrival) - job.arrival;
     event.finish->total_seconds = clock_() - job.arrival;
+    event.finish->drafts = job.drafts.counts;
     if (job.uses_cache && job.sequence) {
       cache_end(job);
     }
@@ -436,6 +479,7 @@ void Scheduler::report(Jobs& jobs, Jobs::iterator entry, Event event) {
 
 EngineStatistics Scheduler::statistics() const {
   EngineStatistics statistics = totals_;
+  statistics.drafts = speculator_.totals();
   statistics.active_requests = static_cast<int>(running_.size());
   // Admission goes by age, so none that is preempted can be further back than this.
   for (const auto& [id, job] : waiting_ | std::views::take(executor_.options().sequences)) {

@@ -9,6 +9,7 @@
 
 #include "engine/job.h"
 #include "engine/serving.h"
+#include "engine/speculation/speculator.h"
 
 namespace sloop {
 
@@ -59,7 +60,9 @@ class Scheduler {
   // Steps.
   void add_feed(Jobs::iterator entry, int count);
   void plan_decode_step();
+  void feed_replies();
   void plan_prompt_step(int room);
+  std::vector<Event> accept_draws();
   void learn_prompt_rows(double seconds);
   void cache_prompt(Job& job);
   void cache_end(Job& job);
@@ -73,6 +76,7 @@ class Scheduler {
   Spill spill_;
   PrefixCache cache_;
   CacheKey root_;
+  Speculator speculator_;
 
   Jobs running_;
   Jobs waiting_;                // With those that are preempted.

@@ -34,6 +34,8 @@ class SequencePool {
   void reserve(int slot, int tokens);
   // The same, and adds the tokens to the length.
   void extend(int slot, int tokens);
+  // Takes tokens off the length. Their pages stay reserved.
+  void shorten(int slot, int tokens) { slots_.at(slot).length -= tokens; }
   // Makes a page that is not free the sequence's next.
   void share(int slot, int32_t page);
 

@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <optional>
 
+#include "engine/speculation/options.h"
+
 namespace sloop {
 
 inline constexpr int kMaxActiveRequests = 128;
@@ -15,6 +17,8 @@ struct ServingOptions {
   int queued_requests = 1024;
   // How long the prompt rows of one step may keep running replies waiting.
   int prefill_budget_ms = 200;
+  // For measuring: no reply goes on while a prompt can run, so requests decode in step.
+  bool prompts_first = false;
   // The most that cached prefixes keep on the device. 0: no prefix cache, in any tier. Empty: all
   // that running requests leave idle.
   std::optional<size_t> prefix_cache_bytes;
@@ -51,6 +55,7 @@ struct EngineStatistics {
   uint64_t generated_tokens = 0;
   double prompt_seconds = 0;  // Spent on steps of each role.
   double decode_seconds = 0;
+  DraftCounts drafts;
 };
 
 }  // namespace sloop

@@ -21,11 +21,11 @@ size_t StepBuffer::bytes(const BatchLimits& limits) {
 }
 
 template <typename Element>
-const Element* StepBuffer::append(const std::vector<Element>& table) {
+Element* StepBuffer::append(const std::vector<Element>& table) {
   const size_t offset = packed_.size();
   packed_.resize(offset + table_bytes<Element>(table.size()));
   std::ranges::copy(std::as_bytes(std::span(table)), packed_.data() + offset);
-  return reinterpret_cast<const Element*>(device_.data() + offset);
+  return reinterpret_cast<Element*>(device_.data() + offset);
 }
 
 StepBuffer::Uploaded StepBuffer::upload(RowRole role, const Tables& tables) {
@@ -34,12 +34,15 @@ StepBuffer::Uploaded StepBuffer::upload(RowRole role, const Tables& tables) {
       .rows = static_cast<int>(tables.rows.size()),
       .segments = static_cast<int>(tables.segments.size()),
       .longest_segment = std::ranges::max(tables.segments, {}, &Segment::row_count).row_count,
-      .outputs = static_cast<int>(tables.output_rows.size())};
+      .outputs = static_cast<int>(tables.output_rows.size()),
+      .tentative = tables.tentative};
   packed_.clear();
+  Row* rows = append(tables.rows);
   const Uploaded uploaded{.batch = {.shape = shape,
-                                    .rows = append(tables.rows),
+                                    .rows = rows,
                                     .segments = append(tables.segments),
                                     .output_rows = append(tables.output_rows)},
+                          .rows = rows,
                           .draws = append(tables.draws),
                           .draw_count = static_cast<int>(tables.draws.size())};
   device_.upload(packed_);

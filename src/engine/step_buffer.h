@@ -17,10 +17,12 @@ class StepBuffer {
     std::vector<Segment> segments;
     std::vector<int32_t> output_rows;
     std::vector<SampleRow> draws;  // One for each output, if the step samples.
+    bool tentative = false;
   };
 
   struct Uploaded {
-    Batch batch;  // Without its page table.
+    Batch batch;          // Without its page table.
+    Row* rows = nullptr;  // The batch's, for a drafter to write.
     const SampleRow* draws = nullptr;
     int draw_count = 0;
   };
@@ -33,7 +35,7 @@ class StepBuffer {
 
  private:
   template <typename Element>
-  const Element* append(const std::vector<Element>& table);
+  Element* append(const std::vector<Element>& table);
 
   std::vector<std::byte> packed_;
   DeviceArray<std::byte> device_;

@@ -72,6 +72,12 @@ std::string Metrics::report(const Engine& engine) const {
       counter("prefill_seconds", now.prompt_seconds, "Time spent on prompt tokens."),
       counter("decode_seconds", now.decode_seconds, "Time spent on generated tokens."),
 
+      counter("draft_rounds", now.drafts.rounds, "Times that a request had drafts verified."),
+      counter("drafted_tokens", now.drafts.drafted, "Drafts that were verified."),
+      counter("accepted_tokens", now.drafts.accepted, "Drafts that became part of a reply."),
+      gauge("draft_acceptance", now.drafts.acceptance(), "The share of drafts that was accepted."),
+      gauge("tokens_per_round", now.drafts.tokens_per_round(), "The mean yield of a round."),
+
       histogram("first_token_seconds", first_token_seconds_, "From queueing to the first token."),
       histogram("token_seconds", token_seconds_, "A request's mean time between two tokens."),
       histogram("request_seconds", request_seconds_, "From queueing to the end."),

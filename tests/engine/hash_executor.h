@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "base/numeric.h"
 #include "engine/executor.h"
@@ -35,6 +36,8 @@ class HashExecutor final : public Executor {
   }
 
   void launch(RowRole role, std::span<const Feed> feeds) override {
+    EXPECT_FALSE(commit_due_);
+    commit_due_ = has_drafts(feeds);
     drawn_.clear();
     int rows = 0;
     for (const Feed& feed : feeds) {
@@ -42,10 +45,27 @@ class HashExecutor final : public Executor {
       rows += static_cast<int>(feed.tokens.size());
     }
     EXPECT_LE(std::ssize(feeds), options().sequences);
-    EXPECT_LE(rows, role == RowRole::prompt ? options().prompt_rows : options().sequences);
+    const int generated_rows = commit_due_ ? options().speculation.rows : options().sequences;
+    EXPECT_LE(rows, role == RowRole::prompt ? options().prompt_rows : generated_rows);
     prompt_rows += role == RowRole::prompt ? rows : 0;
-    seconds += kStepSeconds + (role == RowRole::prompt ? rows * kRowSeconds : 0);
+    const DraftWork work{rows - static_cast<int>(feeds.size()),
+                         feeds[0].drafter == Drafter::caller ? 0 : feeds[0].drafts};
+    seconds += kStepSeconds +
+               (role == RowRole::prompt ? rows * kRowSeconds : kStepSeconds * prices.of(work));
     ++steps;
+  }
+
+  void commit(std::span<const Feed> feeds, std::span<const int32_t> kept) override {
+    EXPECT_TRUE(std::exchange(commit_due_, false));
+    for (size_t index = 0; index < feeds.size(); ++index) {
+      Sequence& sequence = *feeds[index].sequence;
+      sequence.retract(1 + feeds[index].drafts - kept[index]);
+      states_[sequence.slot()] = cell_at(sequence, sequence.length() - 1);
+    }
+  }
+
+  [[nodiscard]] DraftFacts draft_facts() const override {
+    return {.guessed_prices = {.round = 0.05, .row = 0.02, .pass = 0.06}, .max_drafts = 7};
   }
 
   std::vector<int32_t> collect() override { return drawn_; }
@@ -69,6 +89,10 @@ class HashExecutor final : public Executor {
     seconds += kRowSeconds;
   }
 
+  // Its drafter, and what drafts really cost.
+  double right_share = 0.7;
+  DraftPrices prices = {.round = 0.05, .row = 0.02, .pass = 0.06};
+
   double seconds = 0;
   int steps = 0;
   int prompt_rows = 0;
@@ -86,14 +110,17 @@ class HashExecutor final : public Executor {
                                    : &states_.at(index);
   }
 
+  Cell& cell_at(const Sequence& sequence, int index) {
+    return pages_[sequence.pages()[index / kPageTokens] * kPageTokens + index % kPageTokens];
+  }
+
   void append(RowRole role, const Feed& feed) {
     Sequence& sequence = *feed.sequence;
     const int start = sequence.length();
     pool().extend(sequence.slot(), static_cast<int>(feed.tokens.size()));
+    ASSERT_LE(sequence.length(), options().context_tokens);
     const std::span<const int32_t> pages = sequence.pages();
-    const auto cell = [&](int index) -> Cell& {
-      return pages_[pages[index / kPageTokens] * kPageTokens + index % kPageTokens];
-    };
+    const auto cell = [&](int index) -> Cell& { return cell_at(sequence, index); };
 
     // The ends of each page stand for all of it.
     Cell last = start > 0 ? cell(start - 1) : Cell();
@@ -111,19 +138,26 @@ class HashExecutor final : public Executor {
     }
 
     int index = start;
-    for (const int32_t token : feed.tokens) {
+    int32_t winner = 0;
+    for (int32_t token : feed.tokens) {
+      const bool is_draft = feed.drafts > 0 && index > start;
+      if (is_draft && feed.drafter != Drafter::caller) {
+        token = hash_counter(last.hash, 1000) % 1000 < 1000 * right_share ? winner : winner + 1;
+      }
       ASSERT_EQ(pool().users(pages[index / kPageTokens]), 1);
       last = {hash_counter(last.hash, token), token,
               last.after_decode || role == RowRole::generated};
       cell(index++) = last;
+      if (sequence.length() - index < feed.draws()) {
+        const SampleRow row = sequence.next_draw();
+        winner = draw(last.hash, row.settings.seed, row.draw);
+        drawn_.push_back(is_draft && token != drawn_.back() ? kRejected : winner);
+      }
     }
     states_[sequence.slot()] = last;
-    if (feed.draws() > 0) {
-      const SampleRow row = sequence.next_draw();
-      drawn_.push_back(draw(last.hash, row.settings.seed, row.draw));
-    }
   }
 
+  bool commit_due_ = false;
   bool recurrent_;
   std::vector<Cell> pages_;
   std::vector<Cell> states_;

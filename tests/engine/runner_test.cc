@@ -144,7 +144,7 @@ TEST_P(RunnerTest, ProgressRisesToTheTotalAndCanCancelTheLoad) {
 }
 
 TEST_P(RunnerTest, OnlyThePromptRecordingUsedLongestAgoMakesRoom) {
-  RecordingCache cache(backend());
+  RecordingCache cache(backend(), GraphMode::full);
   DeviceArray<SampleRow> row(backend(), 1);
   DeviceArray<uint32_t> counts(backend(), 1);
   DeviceArray<int32_t> token(backend(), 1);
@@ -158,7 +158,7 @@ TEST_P(RunnerTest, OnlyThePromptRecordingUsedLongestAgoMakesRoom) {
     })();
     return counts.download(1)[0] == before;
   };
-  for (int rows = 0; rows <= static_cast<int>(RecordingCache::kPromptCapacity); ++rows) {
+  for (int rows = 0; rows <= static_cast<int>(RecordingCache::kRecentCapacity); ++rows) {
     cache.find({.shape = {RowRole::generated, rows}}, [] {});
     cache.find({.shape = {RowRole::prompt, rows}}, [] {});
     cache.find({.shape = {RowRole::prompt, 0}}, [] {});

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -24,6 +25,7 @@ inline Request scored(const Tokens& prompt, int max_tokens) {
 
 inline void expect_same_bits(const Outcome& actual, const Outcome& expected) {
   ASSERT_EQ(actual.tokens, expected.tokens);
+  ASSERT_EQ(actual.logprobs.size(), expected.logprobs.size());
   for (size_t index = 0; index < actual.logprobs.size(); ++index) {
     ASSERT_EQ(actual.logprobs[index].chosen.value, expected.logprobs.at(index).chosen.value);
   }
@@ -48,7 +50,11 @@ inline std::vector<Outcome> read_all(Inbox& inbox, size_t count) {
 struct Served {
   Served(Backend& backend, const char* family, EngineOptions options,
          const ServingOptions& serving = {}, std::shared_ptr<CacheStore> store = {})
-      : model(random_model(backend, tiny_config(family))),
+      : Served([&] { return random_model(backend, tiny_config(family)); }, options, serving,
+               std::move(store)) {}
+  Served(const std::function<Model()>& open, EngineOptions options, const ServingOptions& serving,
+         std::shared_ptr<CacheStore> store)
+      : model(open()),
         engine(model, plan_memory(model, with_logprobs(options)), serving, std::move(store)) {}
 
   static EngineOptions with_logprobs(EngineOptions options) {
