@@ -12,6 +12,7 @@ option(SLOOP_CUDA "Build the CUDA back end where nvcc is found" ON)
 option(SLOOP_TESTS "Build the tests and the op benchmarks" OFF)
 option(SLOOP_FUZZ "Build the fuzzers, with Clang, under ASan and UBSan" OFF)
 option(SLOOP_WARNINGS_AS_ERRORS "Fail on a compiler warning" OFF)
+option(SLOOP_UNITY "Compile each folder as one unit, for a quicker first build" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)

@@ -3,6 +3,7 @@
 BUILD ?= build
 PREFIX ?= /usr/local
 CMAKE_OPTIONS ?=
+UNITY ?= ON
 JOBS ?= $(shell tools/build_jobs.sh)
 FUZZ_SECONDS ?= 600
 ARCHITECTURES ?= 87;89;90a;110;120a
@@ -12,6 +13,8 @@ override MODEL := $(value MODEL)
 override PROMPT := $(value PROMPT)
 export MODEL PROMPT
 MAKEOVERRIDES :=
+
+CONFIGURE = cmake --log-level=NOTICE -DSLOOP_UNITY=$(UNITY)
 
 export CMAKE_GENERATOR ?= Ninja
 # Lets clones in different folders share the compiler cache.
@@ -23,7 +26,7 @@ export CCACHE_BASEDIR ?= $(CURDIR)
 
 all:
 	@tools/setup.sh build
-	cmake -B "$(BUILD)" --log-level=NOTICE $(CMAKE_OPTIONS)
+	$(CONFIGURE) -B "$(BUILD)" $(CMAKE_OPTIONS)
 	cmake --build "$(BUILD)" --parallel $(JOBS) --target sloop
 
 run: all
@@ -34,7 +37,7 @@ install: all
 
 configure-tests:
 	@tools/setup.sh build test python
-	cmake -B "$(BUILD)" --log-level=NOTICE -DSLOOP_TESTS=ON $(CMAKE_OPTIONS)
+	$(CONFIGURE) -B "$(BUILD)" -DSLOOP_TESTS=ON $(CMAKE_OPTIONS)
 
 test: configure-tests
 	cmake --build "$(BUILD)" --parallel $(JOBS)
@@ -53,14 +56,15 @@ fuzz:
 	@test -f "tests/fuzz/$(FUZZER).cc" || { echo "Set FUZZER to one of:" \
 	  $(basename $(notdir $(wildcard tests/fuzz/*.cc))) >&2; exit 1; }
 	@tools/setup.sh build fuzz python
-	CXX=clang++-19 cmake -B "$(BUILD)/fuzz" --log-level=NOTICE -DSLOOP_FUZZ=ON -DSLOOP_CUDA=OFF
+	CXX=clang++-19 $(CONFIGURE) -B "$(BUILD)/fuzz" -DSLOOP_FUZZ=ON -DSLOOP_CUDA=OFF
 	cmake --build "$(BUILD)/fuzz" --parallel $(JOBS) --target "$(FUZZER)_fuzzer"
 	tools/fuzz.sh "$(BUILD)/fuzz" "$(FUZZER)" "$(FUZZ_SECONDS)"
 
 # Compiles the kernels for every supported GPU. It needs CUDA 13, and no GPU.
 architectures:
 	@tools/setup.sh build
-	cmake -B "$(BUILD)/architectures" "-DSLOOP_CUDA_ARCHITECTURES=$(ARCHITECTURES)" $(CMAKE_OPTIONS)
+	$(CONFIGURE) -B "$(BUILD)/architectures" "-DSLOOP_CUDA_ARCHITECTURES=$(ARCHITECTURES)" \
+	  $(CMAKE_OPTIONS)
 	cmake --build "$(BUILD)/architectures" --parallel $(JOBS) --target sloop_cuda
 
 clean:

@@ -24,7 +24,7 @@ check() {
 # Usage: tidy SUFFIX ARGUMENTS..., for the files that the build folder compiles.
 tidy() {
   sed -nE "s/^ *\"file\": \"(.*\\.$1)\",?$/\\1/p" "$build/compile_commands.json" | sort -u |
-    xargs -d '\n' -I {} -P "$jobs" clang-tidy-19 --quiet --extra-arg=-w \
+    xargs -d '\n' -I {} -P "$jobs" clang-tidy-22 --quiet --config-file=.clang-tidy --extra-arg=-w \
       --extra-arg=-fno-caret-diagnostics {} "${@:2}"
 }
 
@@ -44,7 +44,7 @@ check ruff .venv/bin/ruff check
 check ruff-format .venv/bin/ruff format --check
 check mypy .venv/bin/mypy
 check shellcheck shellcheck .ci/run tools/*.sh
-check clang-tidy tidy cc -p "$build"
+check clang-tidy tidy "(cc|cxx)" -p "$build"
 check clang-tidy-cuda tidy_cuda
 
 if ((${#failed[@]} > 0)); then

@@ -30,7 +30,7 @@ declare -rA packages=(
     chromium              chromium"
   [lint]="
     clang-format-19       clang-format-19
-    clang-tidy-19         clang-tidy-19
+    clang-tidy-22         clang-tidy-22
     shellcheck            shellcheck"
   [fuzz]="
     clang-19              clang++-19

@@ -37,6 +37,8 @@ set_source_files_properties(main.cc PROPERTIES COMPILE_DEFINITIONS SLOOP_VERSION
 # These run once, and their libraries take far longer to compile when optimised.
 set_source_files_properties(bench_report.cc devices.cc eval.cc main.cc PROPERTIES COMPILE_OPTIONS -O0)
 
+sloop_unite_folders(sloop_cli)
+
 add_executable(sloop)
 target_link_libraries(sloop PRIVATE sloop_cli)
 set_target_properties(sloop PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

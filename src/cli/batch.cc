@@ -19,7 +19,7 @@ constexpr int kOpenPerActiveRequest = 2;
 constexpr size_t kMaxOpenBytes = 2 * server::kMaxBodyBytes;
 constexpr std::chrono::milliseconds kInterruptLatency(100);
 
-struct Reply {
+struct LineReply {
   LineIdentity identity;
   size_t request_bytes = 0;
   server::Response response;
@@ -28,13 +28,13 @@ struct Reply {
 // Carries replies from the API's threads to the one that writes them.
 class Replies {
  public:
-  void add(Reply reply) {
+  void add(LineReply reply) {
     const std::lock_guard lock(mutex_);
     replies_.push_back(std::move(reply));
     arrived_.notify_one();
   }
 
-  std::vector<Reply> take(std::chrono::milliseconds patience) {
+  std::vector<LineReply> take(std::chrono::milliseconds patience) {
     std::unique_lock lock(mutex_);
     arrived_.wait_for(lock, patience, [this] { return !replies_.empty(); });
     return std::exchange(replies_, {});
@@ -43,7 +43,7 @@ class Replies {
  private:
   std::mutex mutex_;
   std::condition_variable arrived_;
-  std::vector<Reply> replies_;
+  std::vector<LineReply> replies_;
 };
 
 bool is_healthy(server::Api& api) {
@@ -69,7 +69,8 @@ class Feeder {
     } else if (open_ == 0) {
       return false;
     }
-    for (const Reply& reply : replies_->take(line ? std::chrono::seconds(0) : kInterruptLatency)) {
+    for (const LineReply& reply :
+         replies_->take(line ? std::chrono::seconds(0) : kInterruptLatency)) {
       record(reply);
     }
     progress_.show(job_.counts());
@@ -92,7 +93,7 @@ class Feeder {
     });
   }
 
-  void record(const Reply& reply) {
+  void record(const LineReply& reply) {
     --open_;
     open_bytes_ -= reply.request_bytes;
     // A failed device is not the request's fault, so its line is left for the next run.

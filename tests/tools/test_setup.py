@@ -24,15 +24,15 @@ def set_up(tmp_path, pytestconfig):
 def test_installs_only_what_is_missing(set_up):
     result = set_up("apt-get", "sudo", "clang-format-19")
     assert result.returncode == 0
-    assert result.stdout.endswith("install -qq clang-tidy-19 shellcheck\n")
+    assert result.stdout.endswith("install -qq clang-tidy-22 shellcheck\n")
 
 
 def test_leaves_a_complete_machine_alone(set_up):
-    result = set_up("apt-get", "sudo", "clang-format-19", "clang-tidy-19", "shellcheck")
+    result = set_up("apt-get", "sudo", "clang-format-19", "clang-tidy-22", "shellcheck")
     assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
 
 
 def test_lists_what_is_missing_without_apt(set_up):
-    result = set_up("clang-tidy-19")
+    result = set_up("clang-tidy-22")
     assert result.returncode == 1
     assert result.stderr.endswith("  clang-format-19\n  shellcheck\n")

@@ -11,7 +11,7 @@
 namespace sloop::jinja {
 namespace {
 
-constexpr size_t kAbsent = std::string_view::npos;
+constexpr size_t kNowhere = std::string_view::npos;
 
 bool is_digit(char byte) {
   return byte >= '0' && byte <= '9';
@@ -63,7 +63,7 @@ class Lexer {
 
   size_t find_tag() const {
     size_t tag = source_.find('{', position_);
-    while (tag != kAbsent && at(tag + 1) != '{' && at(tag + 1) != '%' && at(tag + 1) != '#') {
+    while (tag != kNowhere && at(tag + 1) != '{' && at(tag + 1) != '%' && at(tag + 1) != '#') {
       tag = source_.find('{', tag + 1);
     }
     return std::min(tag, source_.size());
@@ -110,18 +110,18 @@ class Lexer {
   size_t find_closer_after(size_t tag, std::string_view word) const {
     const size_t begin = skip_spaces(source_, inside_of(tag));
     if (!source_.substr(begin).starts_with(word)) {
-      return kAbsent;
+      return kNowhere;
     }
     const size_t end = skip_spaces(source_, begin + word.size());
     const size_t sign = at(end) == '-' || at(end) == '+' ? 1 : 0;
-    return source_.substr(end + sign).starts_with("%}") ? end : kAbsent;
+    return source_.substr(end + sign).starts_with("%}") ? end : kNowhere;
   }
 
   void read_tag() {
     const char kind = at(position_ + 1);
     if (kind == '#') {
       read_comment();
-    } else if (kind == '%' && find_closer_after(position_, "raw") != kAbsent) {
+    } else if (kind == '%' && find_closer_after(position_, "raw") != kNowhere) {
       read_raw();
     } else {
       add(Token::Kind::symbol, rest().substr(0, 2));
@@ -133,7 +133,7 @@ class Lexer {
   void read_comment() {
     const size_t inside = inside_of(position_);
     const size_t end = source_.find("#}", inside);
-    if (end == kAbsent) {
+    if (end == kNowhere) {
       fail("a comment is never closed");
     }
     move_to(end > inside && (at(end - 1) == '-' || at(end - 1) == '+') ? end - 1 : end);
@@ -144,8 +144,8 @@ class Lexer {
     const size_t closer = find_closer_after(position_, "raw");
     const size_t inside = source_.find('}', closer) + 1;
     move_to(at(closer) == '-' ? skip_spaces(source_, inside) : inside);
-    for (size_t tag = position_; (tag = source_.find("{%", tag)) != kAbsent; ++tag) {
-      if (const size_t end = find_closer_after(tag, "endraw"); end != kAbsent) {
+    for (size_t tag = position_; (tag = source_.find("{%", tag)) != kNowhere; ++tag) {
+      if (const size_t end = find_closer_after(tag, "endraw"); end != kNowhere) {
         read_text(tag);
         move_to(end);
         accept_closer("%}");
@@ -236,7 +236,7 @@ class Lexer {
   // Python's escapes. `position` is after the backslash; returns the position after the escape.
   size_t read_escape(size_t position, std::string& text) const {
     const char letter = at(position);
-    if (const size_t index = std::string_view("\\'\"abfnrtv").find(letter); index != kAbsent) {
+    if (const size_t index = std::string_view("\\'\"abfnrtv").find(letter); index != kNowhere) {
       text += "\\'\"\a\b\f\n\r\t\v"[index];
       return position + 1;
     }

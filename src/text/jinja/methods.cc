@@ -86,21 +86,21 @@ Value count_text(const Value& self, const Arguments& arguments) {
   return split(searched_part(self, arguments), needle, -1, Side::left).size() - 1;
 }
 
-Value replace_text(const Value& self, const Arguments& arguments) {
+Value replace_in_self(const Value& self, const Arguments& arguments) {
   return replace(self.string(), arguments.required(0, "old").string().view(),
                  arguments.required(1, "new").string(), arguments.get(2, "count", -1).integer());
 }
 
 template <LetterCase kCase>
-Value in_case(const Value& self, const Arguments& /*arguments*/) {
+Value self_in_case(const Value& self, const Arguments& /*arguments*/) {
   return change_case(self.string(), kCase);
 }
 
-Value join_items(const Value& self, const Arguments& arguments) {
+Value join_with_self(const Value& self, const Arguments& arguments) {
   return join(items_of(arguments.required(0, "iterable")), self.string());
 }
 
-Value format_text(const Value& self, const Arguments& arguments) {
+Value format_self(const Value& self, const Arguments& arguments) {
   return format_with_braces(self.string(), arguments);
 }
 
@@ -158,19 +158,19 @@ Value cycle(const Value& self, const Arguments& arguments) {
 
 Builtin find_method(const Value& self, std::string_view name) {
   static const BuiltinTable string_methods = {
-      {"capitalize", in_case<LetterCase::capitalized>},
+      {"capitalize", self_in_case<LetterCase::capitalized>},
       {"count", count_text},
       {"endswith", has_affix<Side::right>},
       {"find", find_from<Side::left>},
-      {"format", format_text},
+      {"format", format_self},
       {"isdigit", is_digits},
       {"isspace", is_spaces},
-      {"join", join_items},
-      {"lower", in_case<LetterCase::lower>},
+      {"join", join_with_self},
+      {"lower", self_in_case<LetterCase::lower>},
       {"lstrip", strip_side<Side::left>},
       {"removeprefix", remove_affix<Side::left>},
       {"removesuffix", remove_affix<Side::right>},
-      {"replace", replace_text},
+      {"replace", replace_in_self},
       {"rfind", find_from<Side::right>},
       {"rsplit", split_from<Side::right>},
       {"rstrip", strip_side<Side::right>},
@@ -178,8 +178,8 @@ Builtin find_method(const Value& self, std::string_view name) {
       {"splitlines", lines},
       {"startswith", has_affix<Side::left>},
       {"strip", strip_side<Side::both>},
-      {"title", in_case<LetterCase::title>},
-      {"upper", in_case<LetterCase::upper>},
+      {"title", self_in_case<LetterCase::title>},
+      {"upper", self_in_case<LetterCase::upper>},
   };
   static const BuiltinTable dict_methods = {
       {"get", get_or}, {"items", dict_items}, {"keys", dict_keys}, {"values", dict_values}};
