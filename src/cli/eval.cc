@@ -36,6 +36,7 @@ ScoringOptions scoring_of(const EvalOptions& options, int window) {
 OpenedModel open_reference(const OpenedModel& opened, const EvalOptions& options) {
   return open_model({.model = options.reference.value(),
                      .random_weights = opened.options().random_weights,
+                     .random_mix = opened.options().random_mix,
                      .format = options.reference_format,
                      .backend = opened.options().backend,
                      .engine = {.prompt_rows = opened.options().engine.prompt_rows}},

@@ -133,7 +133,7 @@ void add_model_flags(CLI::App& command, OpenOptions& options) {
              {{"auto", "auto"}, {"cuda", "cuda"}, {"cpu", "cpu"}},
              "Where to run; auto takes a GPU if one works");
   add_choice(command, "--weights", options.format, weight_formats(),
-             "Quantise on load; auto is q8 below 2B parameters, else q4");
+             "Round on load; auto keeps a quantised or GGUF model, else q4 (q8 below 2B)");
   add_choice(command, "--kv", options.engine.kv_format,
              named<KvFormat>(KvFormat::bf16, KvFormat::int8),
              "How attention keys and values are stored (bf16)");
@@ -148,8 +148,16 @@ void add_model_flags(CLI::App& command, OpenOptions& options) {
                   "CPU threads (one for each physical core)");
   add_text(command, "--kernels", "SET", options.backend.kernels,
            "A kernel set that `sloop devices` lists (the fastest)");
-  command.add_flag("--random-weights", options.random_weights,
-                   "Make up the weights; MODEL may then be a config file or a shape");
+  CLI::Option* random_weights =
+      command.add_flag("--random-weights", options.random_weights,
+                       "Make up the weights; MODEL may then be a config file or a shape");
+  add_choice(command, "--random-mix", options.random_mix,
+             {{"bf16", RandomMix::bf16},
+              {"q4_k_m", RandomMix::q4_k_m},
+              {"nvfp4", RandomMix::nvfp4},
+              {"fp8", RandomMix::fp8}},
+             "Store random weights as such a checkpoint does (bf16)")
+      ->needs(random_weights);
   command.footer(
       fmt::format("Shapes for --random-weights: {}", fmt::join(built_in_shapes(), ", ")));
 }

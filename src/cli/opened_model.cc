@@ -97,6 +97,7 @@ OpenedModel::OpenedModel(const OpenOptions& options, TextUse text_use,
   const ModelOptions model_options{
       .source = source,
       .random_weights = options.random_weights,
+      .random_mix = options.random_mix,
       .format = options.format,
       .drafter = drafter,
       .draft_model = find_draft_source(options, hub_settings, observer)};

@@ -20,6 +20,7 @@ struct OpenOptions {
   // shape.
   std::string model;
   bool random_weights = false;
+  RandomMix random_mix = RandomMix::bf16;
   std::optional<WeightFormat> format;  // Empty: chosen by the model's size.
   std::string draft_model;             // Named like `model`. Empty: none.
   BackendOptions backend;

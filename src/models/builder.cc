@@ -2,7 +2,18 @@
 
 #include <utility>
 
+#include "weights/stored_formats.h"
+
 namespace sloop {
+
+std::vector<MatrixSource> resident_bands(MatrixSource source, MatrixUse use,
+                                         std::optional<WeightFormat> rounding) {
+  if (!rounding && use == MatrixUse::projection) {
+    return stored_bands(std::move(source));
+  }
+  source.format = rounding ? matrix_format(*rounding, use) : stored_format(source);
+  return {std::move(source)};
+}
 
 const Matrix* ModelBuilder::matrix(const std::vector<Module>& modules, int columns, MatrixUse use) {
   MatrixSource stack{.columns = columns, .gated = use == MatrixUse::gated_projection};

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -29,6 +30,11 @@ struct Module {
 
   [[nodiscard]] std::string weight() const { return name + ".weight"; }
 };
+
+// A matrix as it will be resident: one source with its format set, or a band for each stored
+// format. `rounding` is that of ModelInfo.
+std::vector<MatrixSource> resident_bands(MatrixSource source, MatrixUse use,
+                                         std::optional<WeightFormat> rounding);
 
 // Where a family gets its weights, tensors and caches. A family is built twice: by a Survey, which
 // checks and measures what is asked for and hands out null pointers, and then by a Loader.

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "ops/banded_matrix.h"
+
 namespace sloop {
 
 Loader::Loader(const Survey& survey, const Model& model, const BatchLimits& limits,
@@ -21,10 +23,10 @@ Tensor Loader::activations(Activation which, int columns) {
 
 const Matrix* Loader::place_matrix(MatrixSource matrix_source, MatrixUse use) {
   report_progress();
-  matrix_source.format = matrix_format(info_.format, use);
-  memory_.matrices.push_back(backend_.load_matrix(matrix_source));
+  memory_.matrices.push_back(
+      load_bands(backend_, resident_bands(std::move(matrix_source), use, info_.rounding)));
   source().drop_pages();
-  loaded_bytes_ += backend_.matrix_bytes(matrix_source);
+  loaded_bytes_ += memory_.matrices.back()->bytes();
   return memory_.matrices.back().get();
 }
 

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/json_file.h"
+#include "models/blocks/block.h"
 #include "models/config.h"
 #include "models/drafts/dflash.h"
 #include "models/drafts/mtp.h"
@@ -41,18 +42,22 @@ Config open_config(const std::string& path, const Checkpoint* checkpoint) {
 }
 
 std::unique_ptr<WeightSource> open_weights(const ModelOptions& options,
-                                           const Checkpoint* checkpoint) {
-  if (options.random_weights) {
-    return std::make_unique<RandomWeights>();
+                                           const Checkpoint* checkpoint, const Config& config) {
+  if (!options.random_weights) {
+    return checkpoint->open_weights();
   }
-  return checkpoint->open_weights();
+  const Config text = config.has("text_config") ? config.section("text_config") : config;
+  return std::make_unique<RandomWeights>(RandomWeights::Options{
+      .mix = options.random_mix,
+      .layers = text.integer("num_hidden_layers", kLayerRange, 1),
+      .tied = config.flag("tie_word_embeddings", text.flag("tie_word_embeddings", false))});
 }
 
 struct DraftModel {
   explicit DraftModel(const ModelOptions& options)
       : checkpoint(find_checkpoint(options, options.draft_model)),
         config(open_config(options.draft_model, checkpoint.get())),
-        weights(open_weights(options, checkpoint.get())) {}
+        weights(open_weights(options, checkpoint.get(), config)) {}
 
   std::unique_ptr<Checkpoint> checkpoint;
   Config config;
@@ -84,7 +89,7 @@ struct Model::Parts {
       : checkpoint(find_checkpoint(options, options.source)),
         config(open_config(options.source, checkpoint.get())),
         family(find_family(config)),
-        weights(open_weights(options, checkpoint.get())),
+        weights(open_weights(options, checkpoint.get(), config)),
         drafter_choice(options.drafter),
         draft_model(open_draft_model(options)),
         survey(*weights, backend) {}
@@ -143,7 +148,7 @@ Model::Model(Backend& backend, const ModelOptions& options)
 
   // A drafter changes neither the target's precision nor the figures of its steps.
   if (const auto drafter = parts_->build_drafter(*outline, parts_->survey)) {
-    const ModelInfo both = parts_->survey.summarize(info_.format);
+    const ModelInfo both = parts_->survey.summarize(info_.rounding);
     info_.drafter = drafter->info();
     info_.drafter->weight_bytes = both.weight_bytes - info_.weight_bytes;
     info_.weight_bytes = both.weight_bytes;

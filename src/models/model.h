@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -12,6 +13,7 @@
 #include "models/load_progress.h"
 #include "models/network.h"
 #include "ops/backend.h"
+#include "weights/random_mix.h"
 
 namespace sloop {
 
@@ -21,14 +23,19 @@ struct ModelOptions {
   // A checkpoint's path. With random weights, also a config file or a built-in shape.
   std::string source;
   bool random_weights = false;
-  std::optional<WeightFormat> format;  // Empty: chosen by the model's size.
+  RandomMix random_mix = RandomMix::bf16;
+  // Empty: a quantised checkpoint is kept as stored, and any other is rounded by its size.
+  std::optional<WeightFormat> format;
   DrafterChoice drafter = DrafterChoice::none;
   std::string draft_model;  // Like `source`.
 };
 
 struct ModelInfo {
   std::string family;
-  WeightFormat format = WeightFormat::bf16;  // Of the projections.
+  // What the recipe rounds weights to. Empty: they keep a quantised checkpoint's values.
+  std::optional<WeightFormat> rounding;
+  WeightFormat format = WeightFormat::bf16;  // The rounding, or else that of the most weights.
+  std::map<WeightFormat, int64_t> format_weights;  // How many weights each format holds.
   int64_t parameters = 0;
   int vocabulary = 0;
   int context_tokens = 0;

@@ -20,19 +20,28 @@ const void* Survey::place_bytes(std::span<const std::byte> bytes) {
 }
 
 ModelInfo Survey::summarize(std::optional<WeightFormat> format) const {
-  ModelInfo info{.format = format.value_or(automatic_format(parameters())),
+  const bool quantized = std::ranges::any_of(matrices_, [](const auto& matrix) {
+    return std::ranges::any_of(matrix.first.parts, &MatrixPart::is_quantized);
+  });
+  const bool kept = quantized || source().fixes_precision();
+  ModelInfo info{.rounding = format || kept ? format : automatic_format(parameters()),
                  .parameters = parameters(),
                  .vocabulary = widths_.at(Activation::logits),
                  .weight_bytes = constant_bytes_,
                  .step_weight_bytes = constant_bytes_,
                  .caches = caches()};
-  for (auto [source, use] : matrices_) {
-    source.format = matrix_format(info.format, use);
-    const size_t bytes = backend_.matrix_bytes(source);
-    info.weight_bytes += bytes;
-    info.step_weight_bytes += use == MatrixUse::embedding ? 0 : bytes;
+  for (const auto& [source, use] : matrices_) {
+    for (const MatrixSource& band : resident_bands(source, use, info.rounding)) {
+      const size_t bytes = backend_.matrix_bytes(band);
+      info.weight_bytes += bytes;
+      info.step_weight_bytes += use == MatrixUse::embedding ? 0 : bytes;
+      info.format_weights[band.format] += int64_t{band.rows()} * band.columns;
+    }
     info.widest_input = std::max(info.widest_input, source.columns);
   }
+  const auto count_of = [](const auto& entry) { return entry.second; };
+  info.format =
+      info.rounding.value_or(std::ranges::max_element(info.format_weights, {}, count_of)->first);
   return info;
 }
 

@@ -21,6 +21,9 @@ enum class WeightFormat : uint8_t {
   k8,
   fp4,
   fp8,
+  // A back end that multiplies in BF16 may keep these as bf16, since that changes no result.
+  f16,
+  f32,
 };
 
 // Every format divides a row into blocks, and a block into two groups. The last is padded.
@@ -52,10 +55,19 @@ SLOOP_HOST_DEVICE constexpr FormatShape shape_of(WeightFormat format) {
       return {"fp4", 4, 1, true};
     case WeightFormat::fp8:
       return {"fp8", 8, 1, true};
+    case WeightFormat::f16:
+      return {"f16", 16, 0, false};
+    case WeightFormat::f32:
+      return {"f32", 32, 0, false};
     case WeightFormat::bf16:
       break;
   }
   return {"bf16", 16, 0, false};
+}
+
+// Whether a code is the weight itself.
+SLOOP_HOST_DEVICE constexpr bool is_plain(WeightFormat format) {
+  return shape_of(format).header_words == 0;
 }
 
 constexpr std::string_view name_of(WeightFormat format) {

@@ -1,6 +1,7 @@
 #include "weights/matrix_source.h"
 
 #include "base/error.h"
+#include "weights/encodings/part_reader.h"
 
 namespace sloop {
 
@@ -29,20 +30,11 @@ int MatrixSource::rows() const {
 void MatrixSource::read_row(int row, std::span<float> values) const {
   int part_row = row;
   for (const MatrixPart& part : parts) {
-    if (part_row >= part.rows) {
-      part_row -= part.rows;
-      continue;
-    }
-    const int64_t first = int64_t{part.stored_row(part_row)} * columns;
-    if (part.data != nullptr) {
-      const auto* bytes = static_cast<const std::byte*>(part.data);
-      load_scalars(bytes + first * scalar_bytes(part.type), part.type, values.first(columns));
+    if (part_row < part.rows) {
+      PartReader(part, columns).read(part_row, values);
       return;
     }
-    for (int column = 0; column < columns; ++column) {
-      values[column] = random_weight(part.seed, part.deviation, first + column);
-    }
-    return;
+    part_row -= part.rows;
   }
   fail("row {} is outside a matrix of {} rows", row, rows());
 }

@@ -57,7 +57,8 @@ struct MatrixSource {
 
   [[nodiscard]] int rows() const;
 
-  // Writes row `row` of the stack, unquantised, to the first `columns` of `values`.
+  // Writes row `row` of the stack, with the values that are stored, to the first `columns` of
+  // `values`.
   void read_row(int row, std::span<float> values) const;
 };
 

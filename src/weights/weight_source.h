@@ -37,6 +37,9 @@ class WeightSource {
   [[nodiscard]] virtual std::vector<float> values(const std::string& name, const Shape& shape,
                                                   Distribution random) const = 0;
 
+  // Whether the stored precision was chosen for running the model, even where it is plain.
+  [[nodiscard]] virtual bool fixes_precision() const { return false; }
+
   // Those that decide the tensors' values.
   [[nodiscard]] virtual std::vector<std::filesystem::path> files() const = 0;
 

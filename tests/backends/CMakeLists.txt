@@ -6,7 +6,7 @@ file(GLOB sources CONFIGURE_DEPENDS *_test.cc)
 foreach(source ${sources})
   cmake_path(GET source STEM stem)
   string(REGEX REPLACE "_test$" "" op ${stem})
-  sloop_test(${op} SOURCES ${source} LINK sloop_harness sloop_reference)
+  sloop_test(${op} SOURCES ${source} LINK sloop_harness sloop_reference sloop_stored_tensor)
 endforeach()
 
 add_subdirectory(cpu)

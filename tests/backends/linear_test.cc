@@ -3,23 +3,33 @@
 #include <algorithm>
 #include <numeric>
 
+#include "ops/banded_matrix.h"
 #include "tests/backends/backend_test.h"
 #include "tests/backends/linear_shapes.h"
+#include "tests/weights/stored_tensor.h"
+#include "weights/formats/scalars.h"
+#include "weights/stored_formats.h"
 
 namespace sloop::test {
 namespace {
 
 constexpr std::array kFormats = {WeightFormat::q4, WeightFormat::q8, WeightFormat::bf16};
+// One for each of the other formats, and for each way of reading a header.
+constexpr std::array kEncodings = {Encoding::q4_k, Encoding::q4_0,  Encoding::q6_k, Encoding::q5_k,
+                                   Encoding::q2_k, Encoding::nvfp4, Encoding::fp8};
 constexpr std::array kRoles = {RowRole::generated, RowRole::prompt};
 
 // One matrix on a back end, with random inputs for up to `rows` rows.
 class Problem {
  public:
   Problem(Backend& backend, const LinearShape& shape, WeightFormat format, int rows)
+      : Problem(backend, shape, {random_source(shape, format, 1)}, rows) {}
+
+  Problem(Backend& backend, const LinearShape& shape, std::vector<MatrixSource> bands, int rows)
       : backend_(backend),
         shape_(shape),
-        source_(random_source(shape, format, 1)),
-        matrix_(backend.load_matrix(source_)),
+        source_(joined(bands)),
+        matrix_(load_bands(backend, bands)),
         input_(random_values(static_cast<size_t>(rows) * shape.columns, 2, 3)),
         residual_(random_values(
             shape.epilogue == Epilogue::add ? static_cast<size_t>(rows) * shape.outputs : 0, 3)),
@@ -71,9 +81,8 @@ class Problem {
 
     for (const RowRole role : kRoles) {
       for (const int rows : row_counts) {
-        SCOPED_TRACE(fmt::format("{}, {} bits, {} {} rows", shape_.name,
-                                 bits_per_weight(source_.format), rows,
-                                 role == RowRole::prompt ? "prompt" : "generated"));
+        SCOPED_TRACE(fmt::format("{}, {}, {} {} rows", shape_.name, name_of(matrix_->format()),
+                                 rows, role == RowRole::prompt ? "prompt" : "generated"));
         const std::vector<float> whole = run(role, 0, rows);
         EXPECT_TRUE(std::ranges::all_of(whole, [](float value) { return std::isfinite(value); }));
         std::vector<float> actual;
@@ -92,6 +101,16 @@ class Problem {
  private:
   static constexpr float kEpsilon = 0.5F;  // Large, so that leaving it out shows.
 
+  // What the reference multiplies by. Bands must be in formats that k8 holds.
+  static MatrixSource joined(const std::vector<MatrixSource>& bands) {
+    MatrixSource whole = bands.front();
+    for (const MatrixSource& band : std::span(bands).subspan(1)) {
+      whole.parts.insert(whole.parts.end(), band.parts.begin(), band.parts.end());
+      whole.format = WeightFormat::k8;
+    }
+    return whole;
+  }
+
   static std::span<const float> rows_of(std::span<const float> values, size_t columns, int first,
                                         int count) {
     return values.subspan(first * columns, count * columns);
@@ -103,12 +122,14 @@ class Problem {
 
   // Rounding to BF16 is a relative error of about 0.0017, and happens to the input, the weights
   // and the output. Rounding the input to 8 bits is about 0.0055. A gate multiplies two results.
+  // The k formats round a scale and a minimum too, each two or three times a typical weight.
   [[nodiscard]] double tolerance() const {
+    const WeightFormat format = source_.format;
     const double factor = source_.gated ? 2 : 1;
     if (backend_.activation_type() == ScalarType::bf16) {
-      return factor * 0.005;
+      return factor * (name_of(format).starts_with('k') ? 0.008 : 0.005);
     }
-    return factor * (source_.format == WeightFormat::bf16 ? 1e-5 : 0.01);
+    return factor * (is_plain(format) || format == WeightFormat::fp8 ? 1e-5 : 0.01);
   }
 
   Backend& backend_;
@@ -134,6 +155,20 @@ class LinearTest : public BackendTest {
         make_poisoned(backend(), backend().activation_type(), table.rows(), table.columns());
     backend().embed({.batch = batch.view(), .table = &table, .output = output.view()});
     return download_tensor(backend(), output.view());
+  }
+
+  // The back end must hold what the host packs, bit for bit.
+  void expect_resident_rows(const MatrixSource& source) {
+    std::vector<float> expected;
+    for (int row = 0; row < source.rows(); ++row) {
+      for (const float value : reference::resident_row(source, row)) {
+        const bool rounds = backend().activation_type() == ScalarType::bf16;
+        expected.push_back(rounds ? bf16_to_float(float_to_bf16(value)) : value);
+      }
+    }
+    const auto matrix = backend().load_matrix(source);
+    EXPECT_EQ(matrix->bytes(), backend().matrix_bytes(source));
+    EXPECT_EQ(read_back(*matrix), expected) << name_of(source.format);
   }
 };
 
@@ -206,25 +241,98 @@ TEST_P(LinearTest, StoredPartsAreQuantisedAsOnTheHost) {
     halves.insert(halves.end(), bytes.begin(), bytes.end());
   }
 
-  for (const WeightFormat format : kFormats) {
-    const MatrixSource source = {
-        .parts = {{.rows = 37, .data = floats.data(), .type = ScalarType::f32},
-                  {.rows = 45, .data = &halves[1], .type = ScalarType::bf16},
-                  {.rows = 3, .data = &halves[1], .type = ScalarType::f16},
-                  {.rows = 20, .seed = 8, .deviation = 0.1F}},
-        .columns = kColumns,
-        .format = format};
-    std::vector<float> expected;
-    for (int row = 0; row < source.rows(); ++row) {
-      for (const float value : reference::resident_row(source, row)) {
-        const bool rounds = backend().activation_type() == ScalarType::bf16;
-        expected.push_back(rounds ? bf16_to_float(float_to_bf16(value)) : value);
-      }
-    }
-    const auto matrix = backend().load_matrix(source);
-    EXPECT_EQ(matrix->bytes(), backend().matrix_bytes(source));
-    EXPECT_EQ(read_back(*matrix), expected) << bits_per_weight(format) << " bits";
+  for (const WeightFormat format : {WeightFormat::q4, WeightFormat::q8, WeightFormat::k6,
+                                    WeightFormat::bf16, WeightFormat::f32}) {
+    expect_resident_rows(
+        {.parts =
+             {{.rows = 37, .data = floats.data(), .type = ScalarType::f32},
+              {.rows = 45, .data = &halves[1], .type = ScalarType::bf16},
+              {.rows = 3, .data = &halves[1], .type = ScalarType::f16, .row_order = {7, 2, 30}},
+              {.rows = 20, .seed = 8, .deviation = 0.1F, .first_row = 3}},
+         .columns = kColumns,
+         .format = format,
+         .importance = random_values(kColumns, 8, 0.2F, 1)});
   }
+}
+
+TEST_P(LinearTest, KeepsEveryStoredType) {
+  constexpr int kRows = 72;
+  constexpr int kColumns = 256;
+  for (const StoredKind& kind : every_stored_kind()) {
+    SCOPED_TRACE(kind.name);
+    const RandomTensor tensor(kind, kRows, kColumns, 1);
+    MatrixSource source = {.parts = {tensor.part()}, .columns = kColumns};
+    source.format = stored_format(source);
+    expect_resident_rows(source);
+    source.format = WeightFormat::q4;
+    expect_resident_rows(source);
+  }
+}
+
+TEST_P(LinearTest, LoadsAThousandPartsInSlabs) {
+  constexpr int kColumns = 256;
+  const RandomTensor tensor(stored_kind(Encoding::q8_0), 1000, kColumns, 1);
+  MatrixSource source = {.columns = kColumns, .format = WeightFormat::q8};
+  for (int part = 0; part < 1000; ++part) {
+    source.parts.push_back(part % 7 == 0 ? MatrixPart{.rows = 3, .seed = 1, .deviation = 1}
+                                         : tensor.part().slice(part, 1));
+  }
+  expect_resident_rows(source);
+}
+
+TEST_P(LinearTest, MultipliesByStoredTypes) {
+  constexpr std::array kRowCounts = {1, 3, 16, 30, 70};
+  constexpr std::array kShapes = {
+      LinearShape{"biased", 75, 768, Epilogue::add, true, true},
+      LinearShape{"gated", 64, 256, Epilogue::silu_gate, true},
+  };
+  for (const Encoding encoding : kEncodings) {
+    for (const LinearShape& shape : kShapes) {
+      // Gate and up have scales of their own.
+      const RandomTensor first(stored_kind(encoding), shape.outputs, shape.columns, 1);
+      const RandomTensor second(stored_kind(encoding), shape.outputs, shape.columns, 2);
+      MatrixSource source = {.parts = {first.part(), second.part()},
+                             .columns = shape.columns,
+                             .gated = shape.epilogue == Epilogue::silu_gate};
+      source.parts.resize(source.gated ? 2 : 1);
+      source.format = stored_format(source);
+      Problem problem(backend(), shape, {source}, kRowCounts.back());
+      problem.expect_reference(kRowCounts, shape.outputs);
+
+      const std::vector<float> alone = problem.run(RowRole::generated, 0, 1);
+      const std::vector<float> together = problem.run(RowRole::generated, 0, 30);
+      EXPECT_TRUE(std::equal(alone.begin(), alone.end(), together.begin()))
+          << name_of(source.format);
+    }
+  }
+}
+
+TEST_P(LinearTest, MultipliesByPlainTypesWiderThanBf16) {
+  constexpr std::array kRowCounts = {1, 7};
+  const LinearShape shape = {"plain", 75, 200};
+  std::vector<float> floats;
+  std::vector<uint16_t> halves;
+  for (int index = 0; index < shape.outputs * shape.columns; ++index) {
+    floats.push_back(0.1F * std::sin(static_cast<float>(index * index % 9973)));
+    halves.push_back(float_to_f16(floats.back()));
+  }
+  for (const MatrixPart& part : {MatrixPart{shape.outputs, floats.data(), ScalarType::f32},
+                                 MatrixPart{shape.outputs, halves.data(), ScalarType::f16}}) {
+    Problem(backend(), shape, stored_bands({.parts = {part}, .columns = shape.columns}), 7)
+        .expect_reference(kRowCounts, shape.outputs);
+  }
+}
+
+TEST_P(LinearTest, MultipliesByBandsOfDifferentFormats) {
+  constexpr std::array kRowCounts = {1, 5, 70};
+  const LinearShape shape = {"bands", 40 + 24 + 13, 512, Epilogue::add, true, true};
+  const RandomTensor query(stored_kind(Encoding::q4_k), 40, shape.columns, 1);
+  const RandomTensor key(stored_kind(Encoding::q6_k), 24, shape.columns, 2);
+  const RandomTensor value(stored_kind(Encoding::q8_0), 13, shape.columns, 3);
+  const std::vector<MatrixSource> bands =
+      stored_bands({.parts = {query.part(), key.part(), value.part()}, .columns = shape.columns});
+  ASSERT_EQ(bands.size(), 3);
+  Problem(backend(), shape, bands, kRowCounts.back()).expect_reference(kRowCounts, shape.outputs);
 }
 
 TEST_P(LinearTest, SelectsTheOutputRows) {

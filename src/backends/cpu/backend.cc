@@ -13,6 +13,7 @@
 #include "backends/cpu/pages.h"
 #include "base/error.h"
 #include "base/host.h"
+#include "ops/banded_matrix.h"
 
 namespace sloop::cpu {
 namespace {
@@ -162,7 +163,8 @@ class CpuBackend final : public Backend {
 
   void linear(const Linear& op) override {
     const size_t bytes = linear_scratch_bytes(op.input.rows, op.weight->columns());
-    kernels_.linear(pool_, op, scratch("linear", bytes));
+    for_each_band(
+        op, [&](const Linear& band) { kernels_.linear(pool_, band, scratch("linear", bytes)); });
   }
 
   void attention(const Attention& op) override {

@@ -13,7 +13,7 @@ namespace sloop::cpu {
 // The kernels of one instruction set. Each op's scratch memory has the size that layout.h gives.
 struct KernelSet {
   int panel_width = 0;
-  // Quantises `source` into `matrix`, whose memory holds zeros.
+  // Packs `source` into `matrix`, whose memory holds zeros.
   void (*pack)(ThreadPool& pool, const MatrixSource& source, const PackedMatrix& matrix) = nullptr;
   void (*embed)(ThreadPool& pool, const Embed& op) = nullptr;
   void (*linear)(ThreadPool& pool, const Linear& op, std::byte* scratch) = nullptr;

@@ -1,6 +1,9 @@
 #include "backends/cpu/layout.h"
 
 #include <algorithm>
+#include <utility>
+
+#include "weights/formats/packed.h"
 
 namespace sloop::cpu {
 namespace {
@@ -19,15 +22,46 @@ size_t scales_bytes(KvFormat format) {
   return format == KvFormat::bf16 ? 0 : kPageTokens * sizeof(float);
 }
 
+size_t panel_block_bytes(WeightFormat format, size_t width) {
+  return format == WeightFormat::fp8 ? width * kBlockColumns + 2 * sizeof(float)
+                                     : width * packed_block_words(format) * sizeof(uint32_t);
+}
+
 }  // namespace
 
-MatrixLayout::MatrixLayout(const MatrixSource& source, int panel_width)
-    : panels(divide_up(source.rows(), panel_width)),
-      groups(divide_up(source.columns, kGroupSize)),
-      panel_bytes(sizeof(uint32_t) * panel_width / 2 * block_vectors(source.format) * groups) {}
+MatrixLayout::MatrixLayout(const MatrixSource& source, int width)
+    : panel_width(width),
+      panels(divide_up(source.rows(), width)),
+      blocks(divide_up(source.columns, kBlockColumns)),
+      factor_bytes(shape_of(source.format).has_row_factors ? sizeof(float) * width : 0),
+      block_bytes(panel_block_bytes(source.format, width)),
+      panel_bytes(factor_bytes + blocks * block_bytes) {}
+
+PackedMatrix::PackedMatrix(const MatrixSource& source, const MatrixLayout& layout, Buffer memory)
+    : PackedMatrix({.rows = source.rows(),
+                    .columns = source.columns,
+                    .format = source.format,
+                    .gated = source.gated,
+                    .bytes = layout.bytes()},
+                   layout, memory.get()) {
+  memory_ = std::move(memory);
+}
+
+PackedMatrix PackedMatrix::slice(int first_output, int count) const {
+  const int rows_per_output = gated() ? 2 : 1;
+  const int first_panel = first_output * rows_per_output / layout_.panel_width;
+  MatrixLayout layout = layout_;
+  layout.panels = divide_up(count * rows_per_output, layout.panel_width);
+  const Description description = {.rows = count * rows_per_output,
+                                   .columns = columns(),
+                                   .format = format(),
+                                   .gated = gated(),
+                                   .bytes = layout.bytes()};
+  return {description, layout, data_ + first_panel * layout.panel_bytes};
+}
 
 size_t linear_scratch_bytes(int rows, int columns) {
-  return sizeof(float) * rows * round_up(columns, kGroupSize);
+  return sizeof(float) * rows * round_up(columns, kBlockColumns);
 }
 
 PageLayout::PageLayout(const AttentionGeometry& geometry, KvFormat format)

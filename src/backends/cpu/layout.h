@@ -8,7 +8,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <utility>
 
 #include "ops/backend.h"
 
@@ -18,52 +17,57 @@ namespace sloop::cpu {
 inline constexpr int kHeadPadding = 32;
 
 // A matrix is a series of panels, each of `panel_width` rows in two tiles of one vector. In a gated
-// matrix the first tile holds gate rows and the second their up rows. A panel is a series of
-// blocks, one for each group of columns, and a block is a series of vectors with a 32-bit lane for
-// each row of a tile:
-//   q4    1 of headers, then 4 for each tile. Byte b of vector v holds column 8v + b in its low
-//         nibble and column 8v + 4 + b in its high one.
-//   q8    1 of headers, then 8 for each tile. Byte b of vector v holds column 4v + b.
-//   bf16  1 for each column.
-// Headers and BF16 values have the first tile in a lane's low half and the second in its high half.
-constexpr int block_vectors(WeightFormat format) {
-  return static_cast<int>(bits_per_weight(format) * 2 * kGroupSize) / 32;
-}
-
+// matrix the first tile holds gate rows and the second their up rows. A panel is its rows' factors,
+// if the format has them, and then a block for each kBlockColumns columns:
+//   bf16, f16 A step for each column, with the first tile in a lane's low half and the second in
+//             its high half.
+//   f32       A step for each column.
+//   fp8       A step of bytes for each column, and then an F32 scale for each tile.
+//   the rest  For each tile, a vector for each word of a PackedBlock, with a lane for each row.
 struct MatrixLayout {
-  MatrixLayout(const MatrixSource& source, int panel_width);
+  MatrixLayout(const MatrixSource& source, int width);
 
   [[nodiscard]] size_t bytes() const { return panels * panel_bytes; }
 
+  int panel_width;
   int panels;
-  int groups;
+  int blocks;
+  size_t factor_bytes;
+  size_t block_bytes;
   size_t panel_bytes;
 };
 
 class PackedMatrix final : public Matrix {
  public:
-  PackedMatrix(const MatrixSource& source, const MatrixLayout& layout, Buffer memory)
-      : Matrix({.rows = source.rows(),
-                .columns = source.columns,
-                .format = source.format,
-                .gated = source.gated,
-                .bytes = layout.bytes()}),
-        layout_(layout),
-        memory_(std::move(memory)) {}
+  PackedMatrix(const MatrixSource& source, const MatrixLayout& layout, Buffer memory);
 
   // A back end is only ever given the matrices that it loaded.
   static const PackedMatrix& from(const Matrix* matrix) {
     return dynamic_cast<const PackedMatrix&>(*matrix);
   }
 
+  // A view of `count` outputs, from the first of a panel. It owns and allocates nothing.
+  [[nodiscard]] PackedMatrix slice(int first_output, int count) const;
+
   [[nodiscard]] int panels() const { return layout_.panels; }
-  [[nodiscard]] int groups() const { return layout_.groups; }
-  [[nodiscard]] std::byte* panel(int index) const {
-    return memory_.get() + index * layout_.panel_bytes;
+  [[nodiscard]] int blocks() const { return layout_.blocks; }
+  [[nodiscard]] size_t block_bytes() const { return layout_.block_bytes; }
+  // Null if the format has none.
+  [[nodiscard]] float* factors(int panel) const {
+    return layout_.factor_bytes == 0
+               ? nullptr
+               : reinterpret_cast<float*>(data_ + panel * layout_.panel_bytes);
+  }
+  [[nodiscard]] std::byte* block(int panel, int index) const {
+    return data_ + panel * layout_.panel_bytes + layout_.factor_bytes + index * layout_.block_bytes;
   }
 
  private:
+  PackedMatrix(const Description& description, const MatrixLayout& layout, std::byte* data)
+      : Matrix(description), layout_(layout), data_(data) {}
+
   MatrixLayout layout_;
+  std::byte* data_;
   Buffer memory_;
 };
 

@@ -11,9 +11,10 @@ sloop_library(cuda
     draft.cu
     linear/few_rows.cu
     linear/linear.cu
-    linear/load.cu
+    linear/load.cc
     linear/lookup.cu
     linear/one_row.cu
+    linear/pack.cu
     linear/tiled.cu
     linear/tiled_hopper.cu
     probe.cu

@@ -1,17 +1,20 @@
 #include "backends/cuda/backend.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "backends/cuda/attention/attention.h"
 #include "backends/cuda/context.h"
 #include "backends/cuda/delta/delta_rule.h"
 #include "backends/cuda/draft.h"
 #include "backends/cuda/linear/linear.h"
+#include "backends/cuda/linear/load.h"
 #include "backends/cuda/probe.h"
 #include "backends/cuda/sample/logprobs.h"
 #include "backends/cuda/sample/sample.h"
 #include "base/error.h"
 #include "base/host.h"
+#include "ops/banded_matrix.h"
 
 namespace sloop::cuda {
 namespace {
@@ -80,13 +83,16 @@ class CudaBackend final : public Backend {
           "copying on the card");
   }
 
-  void synchronize() override { check(cudaStreamSynchronize(context_.stream), "running kernels"); }
+  void synchronize() override {
+    loader_.reset();  // A load ends with this call, and its memory is not in any plan.
+    check(cudaStreamSynchronize(context_.stream), "running kernels");
+  }
 
   std::unique_ptr<Matrix> load_matrix(const MatrixSource& source) override {
-    if (source.parts.size() > kMaxMatrixParts) {
-      fail("a matrix may merge {} parts, not {}", kMaxMatrixParts, source.parts.size());
+    if (!loader_) {
+      loader_.emplace(context_);
     }
-    return cuda::load_matrix(context_, source);
+    return loader_->load(source);
   }
 
   [[nodiscard]] ScalarType activation_type() const override { return ScalarType::bf16; }
@@ -131,7 +137,9 @@ class CudaBackend final : public Backend {
   }
 
   void embed(const Embed& op) override { cuda::embed(context_, op); }
-  void linear(const Linear& op) override { cuda::linear(context_, op); }
+  void linear(const Linear& op) override {
+    for_each_band(op, [this](const Linear& band) { cuda::linear(context_, band); });
+  }
   void select_outputs(const SelectOutputs& op) override { cuda::select_outputs(context_, op); }
 
   void attention(const Attention& op) override { cuda::attention(context_, op); }
@@ -181,6 +189,7 @@ class CudaBackend final : public Backend {
   cudaDeviceProp properties_;
   Owned<cudaStream_t> stream_;
   Buffer counters_;
+  std::optional<MatrixLoader> loader_;
   Context context_;
 };
 

@@ -81,9 +81,10 @@ Digest digest_of_file(const fs::path& path, const CacheFolder& folder) {
 Digest cache_fingerprint(const Model& model, const CacheSettings& settings,
                          const CacheFolder& folder) {
   const DeviceInfo device = model.backend().info();
-  std::string facts = fmt::format("{}\n{}\n{}\n{} {} {}\n", device.kind, device.name,
-                                  device.kernel_set, static_cast<int>(model.info().format),
-                                  static_cast<int>(settings.kv_format), settings.reproducible);
+  std::string facts =
+      fmt::format("{}\n{}\n{}\n{} {} {}\n", device.kind, device.name, device.kernel_set,
+                  model.info().rounding ? static_cast<int>(model.info().format) : -1,
+                  static_cast<int>(settings.kv_format), settings.reproducible);
   std::vector<fs::path> files = model.weight_files();
   files.push_back(settings.program);
   for (const fs::path& path : files) {

@@ -1,25 +1,13 @@
 #include "ops/reference/linear.h"
 
-#include <array>
 #include <cmath>
 #include <numeric>
 
-#include "weights/formats/q4_quantize.h"
-#include "weights/formats/q8.h"
+#include "weights/encodings/part_reader.h"
+#include "weights/packing.h"
 
 namespace sloop::reference {
 namespace {
-
-template <typename Code, typename Quantize, typename Decode>
-void round_to_groups(std::span<float> values, Quantize quantize, Decode decode) {
-  for (size_t first = 0; first < values.size(); first += kGroupSize) {
-    std::array<Code, kGroupSize> codes{};
-    const uint16_t header = quantize(&values[first], codes.data());
-    for (size_t index = 0; index < kGroupSize; ++index) {
-      values[first + index] = decode(header, codes[index]);
-    }
-  }
-}
 
 double dot(std::span<const float> weights, const double* input) {
   return std::inner_product(weights.begin(), weights.end(), input, 0.0);
@@ -28,25 +16,11 @@ double dot(std::span<const float> weights, const double* input) {
 }  // namespace
 
 std::vector<float> resident_row(const MatrixSource& source, int row) {
-  std::vector<float> values(round_up(source.columns, kGroupSize));
-  source.read_row(row, values);
-  switch (source.format) {
-    case WeightFormat::q4:
-      round_to_groups<uint8_t>(
-          values,
-          [](const float* group, uint8_t* codes) { return q4::quantize(group, nullptr, codes); },
-          q4::decode);
-      break;
-    case WeightFormat::q8:
-      round_to_groups<int8_t>(values, q8::quantize, q8::decode);
-      break;
-    default:
-      for (float& value : values) {
-        value = bf16_to_float(float_to_bf16(value));
-      }
-      break;
-  }
-  values.resize(source.columns);
+  const RowPacker packer(source);
+  std::vector<std::byte> packed(packer.row_bytes());
+  packer.pack(row, 1, packed.data());
+  std::vector<float> values(source.columns);
+  unpack_row(source.format, packed.data(), values);
   return values;
 }
 

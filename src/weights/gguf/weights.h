@@ -22,6 +22,7 @@ class Weights final : public WeightSource {
                                    int columns) const override;
   [[nodiscard]] std::vector<float> values(const std::string& name, const Shape& shape,
                                           Distribution random) const override;
+  [[nodiscard]] bool fixes_precision() const override { return true; }
   [[nodiscard]] std::vector<std::filesystem::path> files() const override { return file_->paths(); }
   void drop_pages() const override { file_->drop_pages(); }
 

@@ -1,12 +1,12 @@
-// The input is normalised once, and rounded to 8 bits if the matrix is quantised. Then each thread
+// The input is normalised once, and rounded to 8 bits if the codes are integers. Then each thread
 // multiplies runs of panels by a band of input rows, and applies the epilogue.
 
 #include <algorithm>
 #include <array>
 
+#include "backends/cpu/kernels/decoders.h"
 #include "backends/cpu/kernels/kernels.h"
 #include "backends/cpu/kernels/panel.h"
-#include "weights/formats/q4.h"
 
 SLOOP_BEGIN_KERNELS
 namespace {
@@ -24,76 +24,24 @@ struct Band {
 
 using BandSums = std::array<Strip, kBandRows>;
 
-// Groups of columns, from `first` to before `end`.
-struct GroupRange {
-  int first;
-  int end;
-};
-
-// One tile's share of a block, unpacked: weight = scale * code + minimum.
-struct Tile {
-  std::array<Words, kGroupSize / 4> codes;
-  Floats scales;
-  Floats minimums;
-};
-
-struct Q4 {
-  static constexpr ptrdiff_t kBlockBytes =
-      ptrdiff_t{block_vectors(WeightFormat::q4)} * kVectorBytes;
-  static constexpr bool kHasMinimums = true;
-
-  SLOOP_INLINE static Tile unpack(const std::byte* block, int tile) {
-    Tile result;
-    for (ptrdiff_t vector = 0; vector < 4; ++vector) {
-      const auto both = load<Words>(block + (1 + 4 * tile + vector) * kVectorBytes);
-      result.codes[2 * vector] = both & 0x0f0f0f0fU;
-      result.codes[2 * vector + 1] = (both >> 4) & 0x0f0f0f0fU;
-    }
-    // q4::scale() and q4::minimum(), on both halves of each lane at once.
-    constexpr uint32_t kBoth = 0x10001;
-    const auto headers = load<Words>(block);
-    const Words scale_bits = ((headers & 0xffc0 * kBoth) >> 4) + q4::kLeastScaleBits * kBoth;
-    const Words offset_bits =
-        scale_bits + q4::kTimesSixteenBits * kBoth + ((headers & 0x3f * kBoth) << 1);
-    result.scales = widen_bf16(scale_bits, tile);
-    result.minimums = multiply_add(broadcast(16), result.scales, -widen_bf16(offset_bits, tile));
-    return result;
-  }
-
-  SLOOP_INLINE static Ints dot(const Tile& tile, const int8_t* input) {
-    return dot_nibbles(tile.codes, input);
-  }
-};
-
-struct Q8 {
-  static constexpr ptrdiff_t kBlockBytes =
-      ptrdiff_t{block_vectors(WeightFormat::q8)} * kVectorBytes;
-  static constexpr bool kHasMinimums = kByteBias != 0;
-
-  SLOOP_INLINE static Tile unpack(const std::byte* block, int tile) {
-    Tile result;
-    for (ptrdiff_t vector = 0; vector < 8; ++vector) {
-      result.codes[vector] = load<Words>(block + (1 + 8 * tile + vector) * kVectorBytes);
-    }
-    const auto headers = load<Words>(block);
-    result.scales = widen_f16(tile == 0 ? headers & 0xffffU : headers >> 16);
-    result.minimums = result.scales * float{-kByteBias};
-    return result;
-  }
-
-  SLOOP_INLINE static Ints dot(const Tile& tile, const int8_t* input) {
-    return dot_bytes(tile.codes, input);
-  }
+// Blocks of one panel.
+struct Blocks {
+  const std::byte* data;
+  int first;  // Which one is at `data`.
+  int count;
 };
 
 // A group of inputs: input = scale * code.
+template <int Grids>
 struct InputGroup {
   std::array<int8_t, kGroupSize> codes;
   float scale;
-  float sum;  // Of the rounded inputs, for the weights' minimum.
+  std::array<float, Grids> sums;  // Of the rounded inputs, for the weights' minimums.
 };
 
-SLOOP_INLINE void round_group(const NormalizedRow& row, int first_column, InputGroup& group) {
+template <int Grids>
+SLOOP_INLINE void round_group(const NormalizedRow& row, int first_column,
+                              InputGroup<Grids>& group) {
   std::array<Floats, kGroupSize / kLanes> values;
   Floats largest{};
   for (int index = 0; index < std::ssize(values); ++index) {
@@ -102,65 +50,78 @@ SLOOP_INLINE void round_group(const NormalizedRow& row, int first_column, InputG
   }
   const float scale = int8_scale(largest);
   const float inverse = 1 / scale;
-  Floats sums{};
-  for (ptrdiff_t index = 0; index < std::ssize(values); ++index) {
+  std::array<Floats, Grids> sums{};
+  for (size_t index = 0; index < values.size(); ++index) {
     const Ints codes = round_to_ints(values[index] * inverse);
     store_int8(codes, &group.codes[index * kLanes]);
-    sums += to_floats(codes);
+    sums[index * Grids / values.size()] += to_floats(codes);
   }
   group.scale = scale;
-  group.sum = scale * sum_of_lanes(sums);
+  for (int grid = 0; grid < Grids; ++grid) {
+    group.sums[grid] = scale * sum_of_lanes(sums[grid]);
+  }
 }
 
-// Multiplies by a q4 or q8 matrix. The scratch memory holds InputGroups as [band, group, row].
+// Multiplies by integer codes. The scratch memory holds InputGroups as [band, group, row].
 template <typename Format>
 class IntegerProduct {
  public:
   IntegerProduct(const PackedMatrix& matrix, std::byte* scratch)
-      : groups_(matrix.groups()), input_(reinterpret_cast<InputGroup*>(scratch)) {}
+      : groups_(matrix.blocks() * kGroupsPerBlock), input_(reinterpret_cast<Input*>(scratch)) {}
 
   void set_row(Band band, int row, const NormalizedRow& values) const {
-    InputGroup* input = band_input(band) + row;
+    Input* input = band_input(band) + row;
     for (int group = 0; group < groups_; ++group, input += band.rows) {
       round_group(values, group * kGroupSize, *input);
     }
   }
 
-  void accumulate(Band band, const std::byte* panel, GroupRange groups, BandSums& sums) const {
-    const InputGroup* input = band_input(band) + groups.first * band.rows;
-    const std::byte* block = panel + groups.first * Format::kBlockBytes;
-    const std::byte* end = panel + groups.end * Format::kBlockBytes;
+  void accumulate(Band band, Blocks blocks, BandSums& sums) const {
+    const Input* input = band_input(band) + blocks.first * kGroupsPerBlock * band.rows;
     if (band.rows == 1) {
       // With the count known, the sums stay in registers.
       Strip strip = sums[0];
-      for (; block < end; block += Format::kBlockBytes, ++input) {
-        multiply_block(block, input, 1, &strip);
-      }
+      multiply_blocks(blocks, input, 1, &strip);
       sums[0] = strip;
-      return;
-    }
-    for (; block < end; block += Format::kBlockBytes, input += band.rows) {
-      multiply_block(block, input, band.rows, sums.data());
+    } else {
+      multiply_blocks(blocks, input, band.rows, sums.data());
     }
   }
 
  private:
-  [[nodiscard]] InputGroup* band_input(Band band) const {
+  using Input = InputGroup<Format::kGrids>;
+  using Tile = typename Format::Tile;
+  static constexpr ptrdiff_t kTileBytes = Format::kTileBytes;
+
+  [[nodiscard]] Input* band_input(Band band) const {
     return input_ + ptrdiff_t{band.first_row} * groups_;
   }
 
+  SLOOP_INLINE static void multiply_blocks(Blocks blocks, const Input* input, int rows,
+                                           Strip* sums) {
+    const std::byte* end = blocks.data + 2 * kTileBytes * blocks.count;
+    for (const std::byte* block = blocks.data; block < end; block += 2 * kTileBytes) {
+#pragma GCC unroll 2
+      for (int group = 0; group < kGroupsPerBlock; ++group, input += rows) {
+        prefetch(block + kPrefetchDistance + group * kTileBytes, kTileBytes);
+        multiply_group(block, group, input, rows, sums);
+      }
+    }
+  }
+
   // The tiles stay in registers while the rows pass by.
-  SLOOP_INLINE static void multiply_block(const std::byte* block, const InputGroup* input, int rows,
-                                          Strip* sums) {
-    prefetch(block + kPrefetchDistance, Format::kBlockBytes);
+  SLOOP_INLINE static void multiply_group(const std::byte* block, int group, const Input* input,
+                                          int rows, Strip* sums) {
 #pragma GCC unroll 2
     for (int first = 0; first < 2; first += kRegisterTiles) {
       std::array<Tile, kRegisterTiles> tiles;
+#pragma GCC unroll 2
       for (int index = 0; index < kRegisterTiles; ++index) {
-        tiles[index] = Format::unpack(block, first + index);
+        tiles[index] = Format::unpack({block + (first + index) * kTileBytes}, group);
       }
       for (int row = 0; row < rows; ++row) {
         std::array<Floats, kRegisterTiles> results;
+#pragma GCC unroll 2
         for (int index = 0; index < kRegisterTiles; ++index) {
           results[index] = add_product(tiles[index], input[row], sums[row][first + index]);
         }
@@ -171,23 +132,30 @@ class IntegerProduct {
     }
   }
 
-  SLOOP_INLINE static Floats add_product(const Tile& tile, const InputGroup& input, Floats sums) {
-    if constexpr (Format::kHasMinimums) {
-      sums = multiply_add(tile.minimums, broadcast(input.sum), sums);
+  SLOOP_INLINE static Floats add_product(const Tile& tile, const Input& input, Floats sums) {
+#pragma GCC unroll 2
+    for (size_t grid = 0; grid < Format::kGrids; ++grid) {
+      if constexpr (Format::kHasMinimums) {
+        sums = multiply_add(tile.minimums[grid], broadcast(input.sums[grid]), sums);
+      }
+      const size_t step = grid * Format::kGridSteps;
+      const Ints products = Format::dot(&tile.codes[step], &input.codes[4 * step]);
+      sums = multiply_add(to_floats(products), tile.scales[grid] * input.scale, sums);
     }
-    return multiply_add(to_floats(Format::dot(tile, input.codes.data())), tile.scales * input.scale,
-                        sums);
+    return sums;
   }
 
   int groups_;
-  InputGroup* input_;
+  Input* input_;
 };
 
-// Multiplies by a BF16 matrix. The scratch memory holds the input as rows of floats.
+// Multiplies by plain or FP8 codes. The scratch memory holds the input as rows of floats.
+template <typename Panel>
 class FloatProduct {
  public:
   FloatProduct(const PackedMatrix& matrix, std::byte* scratch)
-      : input_{reinterpret_cast<float*>(scratch), round_up(matrix.columns(), kGroupSize)} {}
+      : input_{reinterpret_cast<float*>(scratch), round_up(matrix.columns(), kBlockColumns)},
+        block_bytes_(matrix.block_bytes()) {}
 
   void set_row(Band band, int row, const NormalizedRow& values) const {
     for (int column = 0; column < input_.stride; column += kLanes) {
@@ -195,19 +163,49 @@ class FloatProduct {
     }
   }
 
-  void accumulate(Band band, const std::byte* panel, GroupRange groups, BandSums& sums) const {
-    const int column = groups.first * kGroupSize;
-    const auto* steps = reinterpret_cast<const uint16_t*>(panel) + column * kPanelWidth;
+  void accumulate(Band band, Blocks blocks, BandSums& sums) const {
     for (int row = 0; row < band.rows; row += kRegisterRows) {
-      multiply_panel<Bf16Panel>(input_.from(band.first_row + row, column), band.rows - row, steps,
-                                (groups.end - groups.first) * kGroupSize,
-                                {reinterpret_cast<float*>(&sums[row]), kPanelWidth});
+      const FloatRows input =
+          input_.from(band.first_row + row, ptrdiff_t{blocks.first} * kBlockColumns);
+      const int rows = std::min(kRegisterRows, band.rows - row);
+      if constexpr (std::is_same_v<Panel, Fp8Panel>) {
+        for (ptrdiff_t block = 0; block < blocks.count; ++block) {
+          add_scaled(input.from(0, block * kBlockColumns), rows, blocks.data + block * block_bytes_,
+                     &sums[row]);
+        }
+      } else {
+        multiply(input, rows, blocks.data, blocks.count, &sums[row]);
+      }
     }
   }
 
  private:
+  static void multiply(FloatRows input, int rows, const std::byte* steps, int blocks, Strip* sums) {
+    multiply_panel<Panel>(input, rows, reinterpret_cast<const typename Panel::Element*>(steps),
+                          blocks * kBlockColumns, {reinterpret_cast<float*>(sums), kPanelWidth});
+  }
+
+  static void add_scaled(FloatRows input, int rows, const std::byte* block, Strip* sums) {
+    std::array<Strip, kRegisterRows> products;
+    std::fill_n(products.begin(), rows, Strip{});
+    multiply(input, rows, block, 1, products.data());
+    for (int tile = 0; tile < 2; ++tile) {
+      const Floats scale = broadcast(Panel::kUnit * load<float>(block + fp8_scale_offset(tile)));
+      for (int row = 0; row < rows; ++row) {
+        sums[row][tile] = multiply_add(products[row][tile], scale, sums[row][tile]);
+      }
+    }
+  }
+
   FloatRows input_;
+  size_t block_bytes_;
 };
+
+void apply_factors(const float* factors, Band band, BandSums& sums) {
+  for (int row = 0; row < band.rows; ++row) {
+    sums[row] = {sums[row][0] * load(factors), sums[row][1] * load(factors + kLanes)};
+  }
+}
 
 void apply_epilogue(const Linear& op, Band band, int panel, const BandSums& sums) {
   const int outputs = op.weight->outputs();
@@ -238,9 +236,7 @@ void multiply_panels(const Linear& op, const Product& product, Band band, int fi
   const PackedMatrix& matrix = PackedMatrix::from(op.weight);
   const bool is_thin = band.rows <= kRegisterRows;
   const int stretch = divide_up(end - first, is_thin ? kStreams : 1);
-  const int turn_groups = is_thin
-                              ? divide_up(kTurnBytes, block_vectors(matrix.format()) * kVectorBytes)
-                              : matrix.groups();
+  const int turn_blocks = is_thin ? divide_up(kTurnBytes, matrix.block_bytes()) : matrix.blocks();
 
   std::array<BandSums, kStreams> sums;
   for (int start = first; start < first + stretch; ++start) {
@@ -248,14 +244,19 @@ void multiply_panels(const Linear& op, const Product& product, Band band, int fi
     for (int stream = 0; stream < streams; ++stream) {
       std::fill_n(sums[stream].begin(), band.rows, Strip{});
     }
-    for (int group = 0; group < matrix.groups(); group += turn_groups) {
-      const GroupRange turn = {group, std::min(group + turn_groups, matrix.groups())};
+    for (int block = 0; block < matrix.blocks(); block += turn_blocks) {
+      const int count = std::min(turn_blocks, matrix.blocks() - block);
       for (int stream = 0; stream < streams; ++stream) {
-        product.accumulate(band, matrix.panel(start + stream * stretch), turn, sums[stream]);
+        product.accumulate(band, {matrix.block(start + stream * stretch, block), block, count},
+                           sums[stream]);
       }
     }
     for (int stream = 0; stream < streams; ++stream) {
-      apply_epilogue(op, band, start + stream * stretch, sums[stream]);
+      const int panel = start + stream * stretch;
+      if (const float* factors = matrix.factors(panel)) {
+        apply_factors(factors, band, sums[stream]);
+      }
+      apply_epilogue(op, band, panel, sums[stream]);
     }
   }
 }
@@ -283,14 +284,13 @@ void run(ThreadPool& pool, const Linear& op, std::byte* scratch) {
 }  // namespace
 
 void linear(ThreadPool& pool, const Linear& op, std::byte* scratch) {
-  switch (op.weight->format()) {
-    case WeightFormat::q4:
-      return run<IntegerProduct<Q4>>(pool, op, scratch);
-    case WeightFormat::q8:
-      return run<IntegerProduct<Q8>>(pool, op, scratch);
-    default:
-      return run<FloatProduct>(pool, op, scratch);
-  }
+  visit_constant(op.weight->format(), [&]<WeightFormat Format>(FormatConstant<Format>) {
+    if constexpr (has_float_steps(Format)) {
+      run<FloatProduct<PanelOf<Format>>>(pool, op, scratch);
+    } else {
+      run<IntegerProduct<Decoder<Format>>>(pool, op, scratch);
+    }
+  });
 }
 
 SLOOP_END_KERNELS

@@ -1,153 +1,111 @@
-// Rows into panels, and back out of them for embeddings. layout.h describes a block.
+// Packed rows into panels, and back out of them for embeddings. layout.h describes a block.
 
-#include <array>
+#include <algorithm>
 #include <cstring>
 #include <vector>
 
+#include "backends/cpu/kernels/decoders.h"
 #include "backends/cpu/kernels/kernels.h"
-#include "backends/cpu/kernels/panel.h"
-#include "weights/formats/q4_quantize.h"
-#include "weights/formats/q8.h"
+#include "weights/packing.h"
 
 SLOOP_BEGIN_KERNELS
 namespace {
 
-// One row's share of a block.
-template <WeightFormat Format>
-class BlockRow {
- public:
-  BlockRow(const PackedMatrix& matrix, int panel, int group, int panel_row)
-      : lane_(matrix.panel(panel) + ptrdiff_t{group} * block_vectors(Format) * kVectorBytes +
-              panel_row % kLanes * sizeof(uint32_t)),
-        tile_(panel_row / kLanes) {}
+// Outputs that a thread packs at a time. Every panel width divides it.
+constexpr int kTaskOutputs = kHeadPadding;
 
-  // Its header in vector 0, or its BF16 value in any vector.
-  [[nodiscard]] uint16_t& half(ptrdiff_t vector) const {
-    return reinterpret_cast<uint16_t*>(lane_ + vector * kVectorBytes)[tile_];
-  }
-
-  // Four bytes of codes.
-  [[nodiscard]] std::byte* codes(ptrdiff_t vector) const {
-    return lane_ + (1 + tile_ * kTileVectors + vector) * kVectorBytes;
-  }
-
-  static constexpr ptrdiff_t kTileVectors = block_vectors(Format) / 2;
-
- private:
-  std::byte* lane_;
-  int tile_;
-};
-
-void write_group(const float* values, BlockRow<WeightFormat::q4> row) {
-  std::array<uint8_t, kGroupSize> codes;
-  row.half(0) = q4::quantize(values, nullptr, codes.data());
-  for (int vector = 0; vector < row.kTileVectors; ++vector) {
-    uint64_t eight = 0;
-    std::memcpy(&eight, &codes[vector * sizeof(eight)], sizeof(eight));
-    const auto nibbles = static_cast<uint32_t>(eight | eight >> 28);
-    std::memcpy(row.codes(vector), &nibbles, sizeof(nibbles));
-  }
-}
-
-float read_weight(BlockRow<WeightFormat::q4> row, int column) {
-  const auto both = static_cast<uint8_t>(row.codes(column / 8)[column % 4]);
-  return q4::decode(row.half(0), column % 8 < 4 ? both & 0xf : both >> 4);
-}
-
-void write_group(const float* values, BlockRow<WeightFormat::q8> row) {
-  std::array<int8_t, kGroupSize> codes;
-  row.half(0) = q8::quantize(values, codes.data());
-  for (int vector = 0; vector < row.kTileVectors; ++vector) {
-    uint32_t four = 0;
-    std::memcpy(&four, &codes[vector * sizeof(four)], sizeof(four));
-    four ^= kByteBias * 0x01010101U;
-    std::memcpy(row.codes(vector), &four, sizeof(four));
-  }
-}
-
-float read_weight(BlockRow<WeightFormat::q8> row, int column) {
-  const auto biased = static_cast<uint8_t>(row.codes(column / 4)[column % 4]);
-  return q8::decode(row.half(0), static_cast<int8_t>(biased ^ kByteBias));
-}
-
-void write_group(const float* values, BlockRow<WeightFormat::bf16> row) {
-  std::array<uint16_t, kGroupSize> rounded;
-  for (int column = 0; column < kGroupSize; ++column) {
-    rounded[column] = float_to_bf16(values[column]);
-  }
-  for (int column = 0; column < kGroupSize; ++column) {
-    row.half(column) = rounded[column];
-  }
-}
-
-float read_weight(BlockRow<WeightFormat::bf16> row, int column) {
-  return bf16_to_float(row.half(column));
-}
-
-// Flattening compiles the shared quantisers with this instruction set.
-template <WeightFormat Format>
-[[gnu::flatten]] void pack_panel(const MatrixSource& source, const PackedMatrix& matrix, int panel,
-                                 std::span<float> values) {
-  for (int panel_row = 0; panel_row < kPanelWidth; ++panel_row) {
-    const int output =
-        matrix.gated() ? panel * kLanes + panel_row % kLanes : panel * kPanelWidth + panel_row;
-    if (output >= matrix.outputs()) {
-      continue;
+// Calls visit(address in the panel, offset in the PackedBlock, bytes) for each piece of one row's
+// share of a block.
+template <WeightFormat Format, typename Visitor>
+SLOOP_INLINE void for_each_piece(std::byte* block, int panel_row, Visitor visit) {
+  using Packed = PackedBlock<Format>;
+  constexpr size_t kWordBytes = sizeof(uint32_t);
+  const int tile = panel_row / kLanes;
+  if constexpr (has_float_steps(Format)) {
+    constexpr size_t kCodeBytes = sizeof(typename Packed::Code);
+    if constexpr (Format == WeightFormat::fp8) {
+      visit(block + fp8_scale_offset(tile), 0, kWordBytes);
     }
-    const bool is_up_row = matrix.gated() && panel_row >= kLanes;
-    source.read_row(is_up_row ? matrix.outputs() + output : output, values);
-    for (int group = 0; group < matrix.groups(); ++group) {
-      write_group(values.data() + ptrdiff_t{group} * kGroupSize,
-                  BlockRow<Format>(matrix, panel, group, panel_row));
+    for (size_t column = 0; column < kBlockColumns; ++column) {
+      visit(block + (column * kPanelWidth + PanelOf<Format>::place(panel_row)) * kCodeBytes,
+            Packed::kHeaderWords * kWordBytes + column * kCodeBytes, kCodeBytes);
+    }
+  } else {
+    std::byte* lane = block + tile * Decoder<Format>::kTileBytes + panel_row % kLanes * kWordBytes;
+#pragma GCC unroll 1
+    for (size_t word = 0; word < Packed::kWords; ++word) {
+      visit(lane + word * kVectorBytes, word * kWordBytes, kWordBytes);
     }
   }
 }
 
 template <WeightFormat Format>
-void pack_as(ThreadPool& pool, const MatrixSource& source, const PackedMatrix& matrix) {
-  const size_t width = round_up(source.columns, kGroupSize);
-  std::vector<float> thread_rows(width * pool.size());
-  pool.for_ranges(matrix.panels(), [&](int first, int end, int thread) {
-    for (int panel = first; panel < end; ++panel) {
-      pack_panel<Format>(source, matrix, panel, {&thread_rows[width * thread], width});
-    }
-  });
+void write_row(PackedRow<Format> row, const PackedMatrix& matrix, int panel, int panel_row) {
+  if constexpr (row.kHasFactor) {
+    matrix.factors(panel)[panel_row] = row.factor();
+  }
+  for (int block = 0; block < matrix.blocks(); ++block) {
+    const auto* packed = reinterpret_cast<const std::byte*>(&row[block]);
+    for_each_piece<Format>(matrix.block(panel, block), panel_row,
+                           [packed](std::byte* piece, size_t offset, size_t bytes) {
+                             std::memcpy(piece, packed + offset, bytes);
+                           });
+  }
 }
 
 template <WeightFormat Format>
-[[gnu::flatten]] void read_row(const PackedMatrix& table, int row, float* values) {
-  for (int column = 0; column < table.columns(); ++column) {
-    const BlockRow<Format> block(table, row / kPanelWidth, column / kGroupSize, row % kPanelWidth);
-    values[column] = read_weight(block, column % kGroupSize);
+void read_row(const PackedMatrix& table, int row, float* values) {
+  const int panel = row / kPanelWidth;
+  const int panel_row = row % kPanelWidth;
+  const float factor = PackedRow<Format>::kHasFactor ? table.factors(panel)[panel_row] : 1;
+  for (int first = 0; first < table.columns(); first += kBlockColumns) {
+    PackedBlock<Format> block;
+    for_each_piece<Format>(table.block(panel, first / kBlockColumns), panel_row,
+                           [&block](const std::byte* piece, size_t offset, size_t bytes) {
+                             std::memcpy(reinterpret_cast<std::byte*>(&block) + offset, piece,
+                                         bytes);
+                           });
+    for (int column = 0; column < std::min(kBlockColumns, table.columns() - first); ++column) {
+      values[first + column] = factor * block.weight(column);
+    }
+  }
+}
+
+// Packs a run of outputs: their rows, or of a gated matrix their gate rows and then their up rows.
+void pack_outputs(const RowPacker& packer, const PackedMatrix& matrix, int first, std::byte* rows) {
+  const int count = std::min(kTaskOutputs, matrix.outputs() - first);
+  const int panel_outputs = matrix.gated() ? kLanes : kPanelWidth;
+  for (int tile = 0; tile * panel_outputs < kPanelWidth; ++tile) {
+    packer.pack(tile * matrix.outputs() + first, count, rows);
+    for (int index = 0; index < count; ++index) {
+      const int output = first + index;
+      visit_constant(matrix.format(), [&]<WeightFormat Format>(FormatConstant<Format>) {
+        write_row(PackedRow<Format>(rows + index * packer.row_bytes()), matrix,
+                  output / panel_outputs, tile * kLanes + output % panel_outputs);
+      });
+    }
   }
 }
 
 }  // namespace
 
 void pack(ThreadPool& pool, const MatrixSource& source, const PackedMatrix& matrix) {
-  switch (source.format) {
-    case WeightFormat::q4:
-      return pack_as<WeightFormat::q4>(pool, source, matrix);
-    case WeightFormat::q8:
-      return pack_as<WeightFormat::q8>(pool, source, matrix);
-    default:
-      return pack_as<WeightFormat::bf16>(pool, source, matrix);
-  }
+  const RowPacker packer(source);
+  const size_t task_bytes = kTaskOutputs * packer.row_bytes();
+  std::vector<std::byte> thread_rows(task_bytes * pool.size());
+  pool.for_ranges(divide_up(matrix.outputs(), kTaskOutputs), [&](int first, int end, int thread) {
+    for (int task = first; task < end; ++task) {
+      pack_outputs(packer, matrix, task * kTaskOutputs, &thread_rows[task_bytes * thread]);
+    }
+  });
 }
 
 void embed(ThreadPool& pool, const Embed& op) {
   const PackedMatrix& table = PackedMatrix::from(op.table);
   pool.for_each(op.batch.shape.rows, [&](int row) {
-    const int token = op.batch.rows[row].token;
-    auto* values = op.output.row<float>(row);
-    switch (table.format()) {
-      case WeightFormat::q4:
-        return read_row<WeightFormat::q4>(table, token, values);
-      case WeightFormat::q8:
-        return read_row<WeightFormat::q8>(table, token, values);
-      default:
-        return read_row<WeightFormat::bf16>(table, token, values);
-    }
+    visit_constant(table.format(), [&]<WeightFormat Format>(FormatConstant<Format>) {
+      read_row<Format>(table, op.batch.rows[row].token, op.output.row<float>(row));
+    });
   });
 }
 

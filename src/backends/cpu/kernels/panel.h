@@ -1,6 +1,6 @@
 #pragma once
 
-// The float matrix product behind BF16 weights and both halves of attention. See layout.h.
+// The float matrix product behind plain and FP8 weights and both halves of attention. See layout.h.
 
 #include <array>
 #include <cstddef>
@@ -35,6 +35,24 @@ struct Bf16Panel {
   }
 };
 
+struct F16Panel : Bf16Panel {
+  SLOOP_INLINE static Strip load_step(const Element* step) {
+    const auto pairs = load<Words>(step);
+    return {widen_f16(reinterpret_cast<Ints>(pairs << 16) >> 16),
+            widen_f16(reinterpret_cast<Ints>(pairs) >> 16)};
+  }
+};
+
+struct F32Panel {
+  using Element = float;
+
+  static constexpr int place(int column) { return column; }
+
+  SLOOP_INLINE static Strip load_step(const Element* step) {
+    return {load(step), load(step + kLanes)};
+  }
+};
+
 struct Int8Panel {
   using Element = int8_t;
 
@@ -43,6 +61,16 @@ struct Int8Panel {
   SLOOP_INLINE static Strip load_step(const Element* step) {
     return {to_floats(load_int8(step)), to_floats(load_int8(step + kLanes))};
   }
+};
+
+// E4M3 values, divided by kUnit.
+struct Fp8Panel {
+  using Element = int8_t;
+  static constexpr float kUnit = 256;
+
+  static constexpr int place(int column) { return column; }
+
+  SLOOP_INLINE static Strip load_step(const Element* step) { return load_e4m3(step); }
 };
 
 // Rows of floats.

@@ -35,7 +35,7 @@ SLOOP_INLINE bool any(Ints mask) {
   return _mm512_movepi32_mask(reinterpret_cast<__m512i>(mask)) != 0;
 }
 
-SLOOP_INLINE Floats widen_f16(Words halves) {
+SLOOP_INLINE Floats widen_f16(Ints halves) {
   return _mm512_maskz_cvtph_ps(
       kAllLanes, _mm512_maskz_cvtepi32_epi16(kAllLanes, reinterpret_cast<__m512i>(halves)));
 }
@@ -44,14 +44,30 @@ SLOOP_INLINE Ints load_int8(const int8_t* source) {
   return reinterpret_cast<Ints>(_mm512_maskz_cvtepi8_epi32(kAllLanes, _mm_loadu_epi8(source)));
 }
 
+SLOOP_INLINE std::array<Floats, 2> load_e4m3(const int8_t* source) {
+  std::array<Floats, 2> values;
+  for (size_t half = 0; half < values.size(); ++half) {
+    const __m256i shorts = _mm256_cvtepi8_epi16(_mm_loadu_epi8(source + half * kLanes));
+    values[half] =
+        _mm512_maskz_cvtph_ps(kAllLanes, _mm256_slli_epi16(shorts, 7) & _mm256_set1_epi16(~0x4000));
+  }
+  return values;
+}
+
+SLOOP_INLINE Words look_up_bytes(Words indices, const std::array<uint8_t, 16>& table) {
+  const __m512i entries = _mm512_maskz_broadcast_i32x4(kAllLanes, _mm_loadu_epi8(table.data()));
+  return reinterpret_cast<Words>(_mm512_shuffle_epi8(entries, reinterpret_cast<__m512i>(indices)));
+}
+
 SLOOP_INLINE void store_int8(Ints values, int8_t* destination) {
   _mm_storeu_epi8(destination,
                   _mm512_maskz_cvtepi32_epi8(kAllLanes, reinterpret_cast<__m512i>(values)));
 }
 
-SLOOP_INLINE Ints dot_bytes(const std::array<Words, 8>& codes, const int8_t* input) {
+template <size_t Steps>
+SLOOP_INLINE Ints dot_bytes(const Words* codes, const int8_t* input) {
   __m512i sums = _mm512_setzero_si512();
-  for (size_t step = 0; step < codes.size(); ++step) {
+  for (size_t step = 0; step < Steps; ++step) {
     int32_t four = 0;
     __builtin_memcpy(&four, input + 4 * step, sizeof(four));
     sums =
@@ -60,8 +76,9 @@ SLOOP_INLINE Ints dot_bytes(const std::array<Words, 8>& codes, const int8_t* inp
   return reinterpret_cast<Ints>(sums);
 }
 
-SLOOP_INLINE Ints dot_nibbles(const std::array<Words, 8>& codes, const int8_t* input) {
-  return dot_bytes(codes, input);
+template <size_t Steps>
+SLOOP_INLINE Ints dot_small(const Words* codes, const int8_t* input) {
+  return dot_bytes<Steps>(codes, input);
 }
 
 SLOOP_END_KERNELS

@@ -36,13 +36,29 @@ SLOOP_INLINE bool any(Ints mask) {
   return (mask[0] | mask[1] | mask[2] | mask[3]) != 0;
 }
 
-// Each lane holds a positive, finite F16.
-SLOOP_INLINE Floats widen_f16(Words halves) {
-  return reinterpret_cast<Floats>(halves << 13) * 0x1p112F;
+// Each lane holds a finite F16, with its sign extended.
+SLOOP_INLINE Floats widen_f16(Ints halves) {
+  return reinterpret_cast<Floats>(reinterpret_cast<Words>(halves) << 13 & 0x8fffffffU) * 0x1p112F;
 }
 
 SLOOP_INLINE Ints load_int8(const int8_t* source) {
   return Ints{source[0], source[1], source[2], source[3]};
+}
+
+// Twice kLanes E4M3 values, each divided by 256: an F16 has one more bit of exponent.
+SLOOP_INLINE std::array<Floats, 2> load_e4m3(const int8_t* source) {
+  return {widen_f16(load_int8(source) * 128 & ~0x4000),
+          widen_f16(load_int8(source + kLanes) * 128 & ~0x4000)};
+}
+
+// Replaces each byte, 0..15, by that entry of the table.
+SLOOP_INLINE Words look_up_bytes(Words indices, const std::array<uint8_t, 16>& table) {
+  using Bytes = uint8_t __attribute__((vector_size(4 * kLanes)));
+  auto bytes = reinterpret_cast<Bytes>(indices);
+  for (int index = 0; index < 4 * kLanes; ++index) {
+    bytes[index] = table[bytes[index]];
+  }
+  return reinterpret_cast<Words>(bytes);
 }
 
 // Each lane holds -127..127.
@@ -68,20 +84,22 @@ SLOOP_INLINE Ints add_pairs(Shorts pairs) {
   return ((both << 16) >> 16) + (both >> 16);
 }
 
-// For each lane, the dot product of its 32 codes, four in each vector, with 32 inputs in -127..127.
-// Codes are 0..15, so that 16 products fit in 16 bits.
-SLOOP_INLINE Ints dot_nibbles(const std::array<Words, 8>& codes, const int8_t* input) {
+// For each lane, the dot product of its codes, four in each of `Steps` vectors, with inputs in
+// -127..127. Codes are 0 to 128 / Steps, so that half of the products add up within 16 bits.
+template <size_t Steps>
+SLOOP_INLINE Ints dot_small(const Words* codes, const int8_t* input) {
   Shorts sums{};
-  for (size_t step = 0; step < codes.size(); ++step) {
+  for (size_t step = 0; step < Steps; ++step) {
     sums += multiply_pairs(codes[step], input + 4 * step);
   }
   return add_pairs(sums);
 }
 
-// The same for codes that are kByteBias plus -127..127.
-SLOOP_INLINE Ints dot_bytes(const std::array<Words, 8>& codes, const int8_t* input) {
+// The same for codes that are kByteBias plus -128..127.
+template <size_t Steps>
+SLOOP_INLINE Ints dot_bytes(const Words* codes, const int8_t* input) {
   Ints sums{};
-  for (size_t step = 0; step < codes.size(); ++step) {
+  for (size_t step = 0; step < Steps; ++step) {
     sums += add_pairs(multiply_pairs(codes[step], input + 4 * step));
   }
   return sums;

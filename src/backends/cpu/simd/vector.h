@@ -43,7 +43,7 @@ SLOOP_INLINE Vector load(const void* source, int count) {
 }
 
 SLOOP_INLINE void store(Floats vector, float* destination) {
-  using Unaligned = float __attribute__((vector_size(kVectorBytes), aligned(alignof(float))));
+  using Unaligned [[gnu::aligned(alignof(float))]] = Floats;
   *reinterpret_cast<Unaligned*>(destination) = vector;
 }
 

@@ -1,15 +1,10 @@
 #pragma once
 
-#include <memory>
-
 #include "backends/cuda/context.h"
 
 namespace sloop::cuda {
 
-inline constexpr size_t kMaxMatrixParts = 8;
-
 size_t matrix_bytes(const MatrixSource& source);
-std::unique_ptr<Matrix> load_matrix(const Context& context, const MatrixSource& source);
 
 size_t linear_scratch_bytes(const Workload& workload);
 void linear(const Context& context, const Linear& op);

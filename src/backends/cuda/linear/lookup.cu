@@ -9,36 +9,47 @@ namespace {
 
 constexpr int kThreads = 256;
 
-// Four threads for each block of a row play the four lanes that hold it in a product.
+// The weight that a product rounds on its way to the tensor cores, here with all its digits.
+template <typename Tile>
+__device__ float read_weight(const PackedMatrix& matrix, int row, int column) {
+  const int half = row % 2;
+  const int first_lane = row % kStripRows / 4 * 4;
+  const std::byte* tile =
+      matrix.block<Tile>(row / kStripRows, column / kBlockColumns) + row % 4 / 2 * Tile::kTileBytes;
+
+  uint32_t header[Tile::kRowHeaderWords + 1] = {};
+#pragma unroll
+  for (int index = 0; index < 2 * Tile::kRowHeaderWords; ++index) {
+    const auto* stored =
+        reinterpret_cast<const uint16_t*>(tile + Tile::headers_offset(first_lane + index / 4 * 2));
+    header[index / 2] |= uint32_t{stored[Tile::header_place(half, index % 4)]} << 16 * (index % 2);
+  }
+
+  const int lane = first_lane + column % 8 / 2;
+  const int pair = column % kBlockColumns / 8 * 2 + half;
+  uint32_t code = Tile::kCodeFlip;
+#pragma unroll
+  for (int bit = 0; bit < Tile::kWords; ++bit) {
+    const int place = Tile::bit(pair, column % 2, bit);
+    const auto word =
+        *reinterpret_cast<const uint32_t*>(tile + Tile::word_offset(lane, place / 32));
+    code ^= (word >> place % 32 & 1) << bit;
+  }
+
+  const auto* factors = reinterpret_cast<const float*>(matrix.factors);
+  return (factors == nullptr ? 1 : factors[row]) *
+         decode_weight<Tile::kFormat>(header, column % kBlockColumns, code);
+}
+
+// One thread for each weight.
 template <typename Tile>
 __global__ void embed_kernel(Batch batch, PackedMatrix table, Tensor output) {
   begin_kernel();
   const int token = batch.rows[blockIdx.x].token;
-  const int thread = static_cast<int>(blockIdx.y * blockDim.x + threadIdx.x);
-  const int block = thread / 4;
-  if (block >= table.blocks) {
-    return;
-  }
-  const int quad = token % kStripRows / 4;
-  const int place = token % 4;
-  Tile tile;
-  tile.load(table.block<Tile>(token / kStripRows, block) + place / 2 * Tile::kTileBytes,
-            4 * quad + thread % 4);
-
-  Bf16* row = output.row<Bf16>(blockIdx.x);
-#pragma unroll
-  for (int step = 0; step < kStepsPerBlock; ++step) {
-    uint32_t pairs[4];
-    tile.decode(step, pairs);
-#pragma unroll
-    for (int side = 0; side < 2; ++side) {
-      const int column = block * kBlockColumns + 16 * step + 8 * side + 2 * (thread % 4);
-      if (column < output.columns) {
-        const float2 values = unpack_pair(place % 2 == 0 ? pairs[2 * side] : pairs[2 * side + 1]);
-        *reinterpret_cast<uint32_t*>(row + column) =
-            pack_pair(values.x * Tile::kUnit, values.y * Tile::kUnit);
-      }
-    }
+  const int column = static_cast<int>(blockIdx.y * blockDim.x + threadIdx.x);
+  if (column < output.columns) {
+    output.row<Bf16>(blockIdx.x)[column] =
+        __float2bfloat16(read_weight<Tile>(table, token, column));
   }
 }
 
@@ -58,7 +69,7 @@ void embed(const Context& context, const Embed& op) {
   const PackedMatrix table = CudaMatrix::packed(*op.table);
   visit_format(op.table->format(), [&](auto tile) {
     launch(context, embed_kernel<decltype(tile)>,
-           {.grid = dim3(op.batch.shape.rows, divide_up(4 * table.blocks, kThreads)),
+           {.grid = dim3(op.batch.shape.rows, divide_up(op.output.columns, kThreads)),
             .block = kThreads},
            op.batch, table, op.output);
   });

@@ -14,7 +14,6 @@ struct Product {
         norm(op.norm),
         weight(CudaMatrix::packed(*op.weight)),
         format(op.weight->format()),
-        unit(visit_format(format, [](auto tile) { return tile.kUnit; })),
         bias(op.bias),
         epilogue(op.epilogue),
         output(op.output) {}
@@ -30,7 +29,6 @@ struct Product {
   Norm norm;
   PackedMatrix weight;
   WeightFormat format;
-  float unit;  // Of the decoded weights.
   const float* bias;
   Epilogue epilogue;
   Tensor output;
@@ -127,8 +125,11 @@ class QuadWriter {
   // `quad` counts from the top of the matrix.
   __device__ QuadWriter(const Product& product, int quad)
       : product_(product), column_((product.epilogue == Epilogue::silu_gate ? 2 : 4) * quad) {
-    if (product.bias != nullptr && column_ < product.output.columns) {
-      bias_ = *reinterpret_cast<const float4*>(product.bias + column_);
+    if (column_ < product.output.columns) {
+      units_ = product.weight.units(quad);
+      if (product.bias != nullptr) {
+        bias_ = *reinterpret_cast<const float4*>(product.bias + column_);
+      }
     }
   }
 
@@ -145,12 +146,11 @@ class QuadWriter {
     if (!inside(row)) {
       return;
     }
-    const float unit = product_.unit;
     const float2 low = unpack_pair(residual.x);
     const float2 high = unpack_pair(residual.y);
-    const float4 values = {fmaf(sums.x, unit, bias_.x) + low.x, fmaf(sums.y, unit, bias_.y) + low.y,
-                           fmaf(sums.z, unit, bias_.z) + high.x,
-                           fmaf(sums.w, unit, bias_.w) + high.y};
+    const float4 values = {
+        fmaf(sums.x, units_.x, bias_.x) + low.x, fmaf(sums.y, units_.y, bias_.y) + low.y,
+        fmaf(sums.z, units_.z, bias_.z) + high.x, fmaf(sums.w, units_.w, bias_.w) + high.y};
     if (product_.epilogue == Epilogue::silu_gate) {
       *address<uint32_t, Bf16>(row) =
           pack_pair(silu(values.x) * values.y, silu(values.z) * values.w);
@@ -173,6 +173,7 @@ class QuadWriter {
 
   const Product& product_;
   int column_;
+  float4 units_ = {};
   float4 bias_ = {};
 };
 
