@@ -128,10 +128,10 @@ int batch(const OpenOptions& open_options, ServiceOptions service_options,
     service_options.serving.queued_requests = std::numeric_limits<int>::max() / 2;
     const Service service(open_options, service_options);
     const DeferredInterrupt interrupt;
-    Feeder feeder(job, service);
-    while (!interrupted && feeder.advance()) {
+    for (Feeder feeder(job, service); !interrupted && feeder.advance();) {
       interrupted = interrupt.requested();
     }
+    service.report_drafts();
   }
   job.sync();
   write_notice(interrupted

@@ -177,6 +177,11 @@ void add_speculation_flags(CLI::App& command, OpenOptions& options, SpeculationM
                   "MTP's drafts in one round (auto 7, mtp 3)");
   add_number<int>(command, "--max-speculative-tokens", speculation.rows, {1, kMaxSpeculativeRows},
                   "Rows in one step that has drafts (GPU 128, CPU 32)");
+  add_choice(command, "--draft-vocabulary", speculation.vocabulary,
+             {{"auto", DraftVocabulary::automatic},
+              {"common", DraftVocabulary::common},
+              {"whole", DraftVocabulary::whole}},
+             "The tokens that MTP may draft; common suits English and code (auto)");
 }
 
 void add_sampling_flags(CLI::App& command, SamplingFlags& flags) {

@@ -58,6 +58,7 @@ void serve(const OpenOptions& open_options, const ServiceOptions& service_option
       api.cancel_all();
       http.wait_until_idle(kFarewellTime);
     }
+    service.report_drafts();
   });
 }
 

@@ -1,5 +1,6 @@
 #include "cli/service.h"
 
+#include "cli/console.h"
 #include "cli/loading.h"
 #include "engine/engine.h"
 
@@ -25,8 +26,15 @@ Service::Service(const OpenOptions& open_options, const ServiceOptions& options)
   const MemoryPlan plan = plan_serving(opened_.model(), opened_.options().engine, serving);
   active_limit_ = plan.options.sequences;
   auto store = open_cache_store(options.cache, opened_, serving);
-  api_ = std::make_unique<server::Api>(
-      opened_.chat_format(), load_engine(opened_, plan, serving, std::move(store)), api_options);
+  std::unique_ptr<Engine> engine = load_engine(opened_, plan, serving, std::move(store));
+  engine_ = engine.get();
+  api_ = std::make_unique<server::Api>(opened_.chat_format(), std::move(engine), api_options);
+}
+
+void Service::report_drafts() const {
+  if (const DraftCounts drafts = engine_->statistics().drafts; drafts.rounds > 0) {
+    write_notice("speculation: " + drafts.describe());
+  }
 }
 
 }  // namespace sloop::cli

@@ -29,10 +29,13 @@ class Service {
   [[nodiscard]] server::Api& api() const { return *api_; }
   // How many requests run at once.
   [[nodiscard]] int active_limit() const { return active_limit_; }
+  // Says on stderr how the drafts have fared, if there were any.
+  void report_drafts() const;
 
  private:
   OpenedModel opened_;
   int active_limit_ = 0;
+  const Engine* engine_ = nullptr;  // The API owns it.
   std::unique_ptr<server::Api> api_;
 };
 

@@ -15,6 +15,9 @@ enum class SpeculationMode : uint8_t {
   dflash,
 };
 
+// Which rows of the head MTP reads. See DraftRequest::common_only.
+enum class DraftVocabulary : uint8_t { automatic, common, whole };
+
 inline constexpr int kMaxMtpDrafts = 7;
 inline constexpr int kMaxSpeculativeRows = 512;
 
@@ -22,6 +25,7 @@ struct SpeculationOptions {
   SpeculationMode mode = SpeculationMode::off;
   int mtp_drafts = 0;  // The most in one round. 0: all that pay if automatic, or else three.
   int rows = 0;        // The most in a step that has drafts. 0: what suits the device.
+  DraftVocabulary vocabulary = DraftVocabulary::automatic;  // By each request's latest tokens.
 };
 
 // A round is one request's part in a step in which it had drafts.

@@ -155,7 +155,9 @@ void Speculator::add_drafts(Job& job, const DraftChoice& choice, Feed& feed) con
   std::array<int32_t, kMaxDrafts> storage{};
   const auto drafts = std::span(storage).first(choice.drafts);
   if (choice.by_model) {
-    const bool common = is_common(job.text.tokens(), facts_.common_tokens);
+    const bool common = options_.vocabulary == DraftVocabulary::automatic
+                            ? is_common(job.text.tokens(), facts_.common_tokens)
+                            : options_.vocabulary == DraftVocabulary::common;
     feed.drafter = common ? Drafter::model_among_common_tokens : Drafter::model;
   } else {
     job.drafts.lookup.guess(job.text.tokens(), drafts);
