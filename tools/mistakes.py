@@ -115,6 +115,21 @@ MISTAKES = {
     "delta_gate_misplaced": Mistake(
         "qwen3_5", tensors={"2.linear_attn.in_proj_z.weight": _swap_halves}
     ),
+    # Experts.
+    "experts_norm_weight_dropped": _fill("qwen3_5_moe", "1.post_attention_layernorm.weight", 0),
+    "one_expert_too_few": Mistake("qwen3_5_moe", settings={"num_experts_per_tok": 2}),
+    "chosen_experts_weighed_alike": Mistake(
+        "qwen3_5_moe", tensors={"1.mlp.gate.weight": lambda rows: rows.mul_(2**-10)}
+    ),
+    "expert_index_off_by_one": Mistake(
+        "qwen3_5_moe", tensors={"1.mlp.gate.weight": lambda rows: rows.copy_(rows.roll(1, dims=0))}
+    ),
+    "last_expert_dropped": _fill("qwen3_5_moe", "1.mlp.experts.10.down_proj.weight", 0),
+    "expert_gate_misplaced": Mistake(
+        "qwen3_5_moe", tensors={"1.mlp.experts.4.gate_proj.weight": _swap_halves}
+    ),
+    "shared_expert_dropped": _fill("qwen3_5_moe", "1.mlp.shared_expert.down_proj.weight", 0),
+    "shared_gate_dropped": _fill("qwen3_5_moe", "1.mlp.shared_expert_gate.weight", 0),
     # The MLP.
     "mlp_gate_misplaced": Mistake("llama", tensors={"1.mlp.gate_proj.weight": _swap_halves}),
 }

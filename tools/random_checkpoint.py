@@ -19,6 +19,9 @@ from tools.recipes import RECIPES, Recipe
 SHARPNESS = 1.5
 # Averaging over positions shrinks attention's result. This makes it as loud as the MLP's.
 LOUDNESS = 2.0
+# The spread of a router's logits. Rounding can swap the last chosen expert for the next; this keeps
+# the weight of that one small, so that such swaps do not drown real mistakes.
+DECISIVENESS = 4.0
 
 
 def _randomize(name: str, tensor: torch.Tensor, norms_add_one: bool) -> None:
@@ -37,6 +40,11 @@ def _randomize(name: str, tensor: torch.Tensor, norms_add_one: bool) -> None:
             tensor.sub_(1.0)
     elif module == "embed_tokens":
         tensor.normal_(0.0, 1.0)
+    elif module == "experts":
+        # A stack of matrices, of which a token takes an average.
+        tensor.normal_(0.0, 1.0 / math.sqrt(tensor.shape[-1]))
+    elif module in ("gate", "shared_expert_gate"):
+        tensor.normal_(0.0, DECISIVENESS / math.sqrt(tensor.shape[-1]))
     else:
         gain = LOUDNESS if module == "o_proj" else sharpness
         tensor.normal_(0.0, gain / math.sqrt(tensor[0].numel()))
@@ -54,7 +62,11 @@ def write_random_checkpoint(recipe: Recipe, folder: Path, device: str = "cpu") -
             _randomize(name, tensor, norms_add_one=config.model_type.startswith("qwen3_5"))
 
     model.to(getattr(torch, recipe.storage))
-    model.save_pretrained(folder, max_shard_size="300KB" if recipe.sharded else "50GB")
+    model.save_pretrained(
+        folder,
+        max_shard_size="300KB" if recipe.sharded else "50GB",
+        save_original_format=not recipe.stacked_experts,
+    )
     if recipe.verbatim_config:
         (folder / "config.json").write_text(json.dumps(recipe.config, indent=2))
     return folder

@@ -19,6 +19,8 @@ class Recipe:
     sharded: bool = False
     # Write `config` as it stands, in the spelling of older releases, not as transformers saves it.
     verbatim_config: bool = False
+    # Store a layer's experts as two tensors, not three for each expert.
+    stacked_experts: bool = False
     # How many positions a comparison with transformers covers.
     positions: int = 231
 
@@ -70,11 +72,27 @@ def _hybrid(**settings: Any) -> Config:
     return _decoder("Qwen3_5ForCausalLM", "qwen3_5_text", **(hybrid | settings))
 
 
+def _mixture(**settings: Any) -> Config:
+    mixture = {
+        "architectures": ["Qwen3_5MoeForCausalLM"],
+        "hidden_size": 160,
+        "num_hidden_layers": 2,
+        "layer_types": ["linear_attention", "full_attention"],
+        "num_experts": 11,
+        "num_experts_per_tok": 3,
+        "moe_intermediate_size": 48,
+        "shared_expert_intermediate_size": 80,
+    }
+    config = _hybrid() | mixture | {"model_type": "qwen3_5_moe_text"} | settings
+    del config["intermediate_size"]
+    return config
+
+
 def _with_vision(text: Config) -> Config:
     """The published layout: the text model nested beside a vision tower."""
     return {
-        "architectures": ["Qwen3_5ForConditionalGeneration"],
-        "model_type": "qwen3_5",
+        "architectures": [text["architectures"][0].replace("CausalLM", "ConditionalGeneration")],
+        "model_type": text["model_type"].removesuffix("_text"),
         "tie_word_embeddings": text["tie_word_embeddings"],
         "text_config": {key: value for key, value in text.items() if key != "architectures"},
         "vision_config": {
@@ -122,6 +140,20 @@ SMALL = {
         ),
         sharded=True,
         positions=4300,
+    ),
+    "qwen3_5_moe": Recipe(_with_vision(_mixture())),
+    "qwen3_5_moe_text": Recipe(
+        _mixture(
+            hidden_size=96,
+            num_experts=37,
+            num_experts_per_tok=10,
+            moe_intermediate_size=80,
+            shared_expert_intermediate_size=16,
+            tie_word_embeddings=True,
+        ),
+        storage="float16",
+        sharded=True,
+        stacked_experts=True,
     ),
     "qwen3": Recipe(
         _decoder("Qwen3ForCausalLM", "qwen3", hidden_size=104, head_dim=80, rope_theta=5000.0),
@@ -180,29 +212,47 @@ SMALL = {
     ),
 }
 
-# Four layers of Qwen3.6-27B with a small vocabulary: 3 GB, and the shapes of the tuned kernels.
+_PUBLISHED_HYBRID = {
+    "vocab_size": 4096,
+    "head_dim": 256,
+    "rms_norm_eps": 1e-6,
+    "rope_parameters": {
+        "rope_type": "default",
+        "rope_theta": 1e7,
+        "partial_rotary_factor": 0.25,
+        "mrope_interleaved": True,
+        "mrope_section": [11, 11, 10],
+    },
+    "linear_num_key_heads": 16,
+    "linear_key_head_dim": 128,
+    "linear_value_head_dim": 128,
+}
+
+# A few published layers with a small vocabulary: 3 GB, and the shapes of the tuned kernels.
 WIDE = {
     "qwen3_5_27b_widths": Recipe(
         _hybrid(
-            vocab_size=4096,
             hidden_size=5120,
             intermediate_size=17408,
             num_attention_heads=24,
             num_key_value_heads=4,
-            head_dim=256,
-            rms_norm_eps=1e-6,
-            rope_parameters={
-                "rope_type": "default",
-                "rope_theta": 1e7,
-                "partial_rotary_factor": 0.25,
-                "mrope_interleaved": True,
-                "mrope_section": [11, 11, 10],
-            },
-            linear_num_key_heads=16,
             linear_num_value_heads=48,
-            linear_key_head_dim=128,
-            linear_value_head_dim=128,
+            **_PUBLISHED_HYBRID,
         ),
+        positions=700,
+    ),
+    "qwen3_5_35b_widths": Recipe(
+        _mixture(
+            hidden_size=2048,
+            num_experts=256,
+            num_experts_per_tok=8,
+            moe_intermediate_size=512,
+            shared_expert_intermediate_size=512,
+            num_attention_heads=16,
+            linear_num_value_heads=32,
+            **_PUBLISHED_HYBRID,
+        ),
+        stacked_experts=True,
         positions=700,
     ),
 }

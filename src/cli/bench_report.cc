@@ -40,6 +40,20 @@ std::string row_as_text(const BenchRow& row, const BenchReport& report) {
                      row.result.bytes_per_second / 1e9, 100 * share_of_bandwidth(row, report));
 }
 
+// Empty for a model without experts.
+std::string routing_table(const BenchReport& report) {
+  std::string lines;
+  for (const BenchRow& row : report.rows) {
+    if (const auto& routing = row.result.routing) {
+      lines += fmt::format("{:<14} {:>12.1f} {:>12.1f}x {:>16.1f}%\n", row.workload.name,
+                           routing->experts_read, routing->busiest_load, 100 * routing->repeated);
+    }
+  }
+  return lines.empty() ? lines
+                       : fmt::format("\n{:<14} {:>12} {:>13} {:>17}\n{}", "routing", "experts read",
+                                     "busiest load", "choices repeated", lines);
+}
+
 Json row_as_json(const BenchRow& row, const BenchReport& report) {
   Json json = {{"name", row.workload.name},
                {"sequences", row.workload.sequences},
@@ -67,6 +81,11 @@ Json row_as_json(const BenchRow& row, const BenchReport& report) {
     json["gb_per_second"] = row.result.bytes_per_second / 1e9;
     json["share_of_bandwidth"] = share_of_bandwidth(row, report);
   }
+  if (const auto& routing = row.result.routing) {
+    json["routing"] = {{"experts_read", routing->experts_read},
+                       {"busiest_load", routing->busiest_load},
+                       {"choices_repeated", routing->repeated}};
+  }
   return json;
 }
 
@@ -90,6 +109,7 @@ std::string as_table(const BenchReport& report) {
   for (const BenchRow& row : report.rows) {
     text += row_as_text(row, report);
   }
+  text += routing_table(report);
   if (report.random_weights && report.plan.options.speculation.mode != SpeculationMode::off) {
     text += "\nRandom weights show what a round costs, and nothing about acceptance.\n";
   }

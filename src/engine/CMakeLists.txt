@@ -18,6 +18,7 @@ sloop_library(engine
     recording_cache.cc
     reply_constraint.cc
     request_check.cc
+    routing.cc
     runner.cc
     sampler.cc
     scheduler.cc

@@ -75,6 +75,7 @@ class Trial {
  public:
   Trial(Runner& runner, BenchWorkload workload, std::function<void()> before_step)
       : vocabulary_(runner.options().usable_vocabulary),
+        prompt_rows_(runner.options().prompt_rows),
         workload_(std::move(workload)),
         before_step_(std::move(before_step)),
         scheduler_(
@@ -90,15 +91,19 @@ class Trial {
     }
   }
 
-  // Returns tokens per second.
-  double run() {
+  // Returns tokens per second. If there is a log, it reads the choices of the steps that are timed,
+  // which slows them.
+  double run(RoutingLog* routing = nullptr) {
     if (workload_.turn_tokens > 0) {
       return take_turn();
     }
     if (workload_.decode_steps > 0) {
-      return decode();
+      return decode(routing);
     }
     const Event event = answer(random_prompt(workload_.prompt_tokens, vocabulary_, 0), 1);
+    if (routing != nullptr) {
+      routing->add_step(RowRole::prompt, (workload_.prompt_tokens - 1) % prompt_rows_ + 1);
+    }
     return workload_.prompt_tokens / event.finish.value().first_token_seconds;
   }
 
@@ -149,7 +154,7 @@ class Trial {
   }
 
   // Timed from the end of the last prompt until a reply ends. Only drafts let one end early.
-  double decode() {
+  double decode(RoutingLog* routing) {
     const RequestId first = requests_ + 1;
     for (int index = 0; index < workload_.sequences; ++index) {
       submit(random_prompt(workload_.prompt_tokens, vocabulary_, index),
@@ -168,6 +173,8 @@ class Trial {
                                   [](const auto& item) { return item.second.finish.has_value(); });
       if (drafts().rounds > rounds) {
         round_seconds_.push_back(step_time.seconds());
+      } else if (routing != nullptr) {
+        routing->add_step(RowRole::generated, workload_.sequences);
       }
     }
     const double rate =
@@ -179,6 +186,7 @@ class Trial {
   }
 
   int vocabulary_;
+  int prompt_rows_;
   BenchWorkload workload_;
   std::function<void()> before_step_;
   Stopwatch time_;
@@ -242,8 +250,10 @@ BenchResult run_workload(Runner& runner, const BenchWorkload& workload, int runs
     fail("a benchmark needs at least one run, not {}", runs);
   }
   Trial trial(runner, workload, before_step);
-  trial.run();
+  RoutingLog routing(runner.model());
+  trial.run(runner.model().info().experts.empty() ? nullptr : &routing);
   BenchResult result;
+  result.routing = routing.means();
   for (int run = 0; run < runs; ++run) {
     result.runs.push_back(trial.run());
   }
@@ -257,6 +267,10 @@ BenchResult run_workload(Runner& runner, const BenchWorkload& workload, int runs
     result.step_bytes =
         runner.model().info().step_weight_bytes +
         workload.sequences * step_cache_bytes(runner.model(), runner.options().kv_format, middle);
+    if (result.routing) {
+      const auto all_experts = static_cast<double>(runner.model().info().expert_bytes);
+      result.step_bytes += static_cast<size_t>(result.routing->share_read * all_experts);
+    }
     result.bytes_per_second =
         static_cast<double>(result.step_bytes) * result.tokens_per_second / workload.sequences;
   }

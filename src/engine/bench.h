@@ -4,11 +4,13 @@
 
 #include <cstddef>
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "engine/routing.h"
 #include "engine/runner.h"
 
 namespace sloop {
@@ -48,6 +50,9 @@ struct BenchResult {
   // Of decode workloads that had drafts, over all runs. They have no figures for bytes.
   DraftCounts drafts;
   double round_seconds = 0;  // The median step that had drafts, the host's part included.
+  // Of a mixture of experts, in the steps that are timed. The warm-up makes the same choices as the
+  // runs, and is where they are read.
+  std::optional<Routing> routing;
 };
 
 // Runs a warm-up and then `runs` timed runs. `before_step` may be empty, and cancels by throwing.

@@ -1,7 +1,8 @@
 sloop_library(models
   SOURCES
     builder.cc config.cc loader.cc model.cc registry.cc shapes.cc survey.cc
-    blocks/attention.cc blocks/block.cc blocks/decoder.cc blocks/delta_net.cc blocks/mlp.cc
+    blocks/attention.cc blocks/block.cc blocks/decoder.cc blocks/delta_net.cc blocks/experts.cc
+    blocks/mlp.cc
     blocks/rope.cc blocks/transformer.cc
     drafts/dflash.cc drafts/mtp.cc drafts/stage.cc
     llama/llama.cc

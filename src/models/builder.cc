@@ -19,8 +19,12 @@ const Matrix* ModelBuilder::matrix(const std::vector<Module>& modules, int colum
   MatrixSource stack{.columns = columns, .gated = use == MatrixUse::gated_projection};
   for (const Module& module : modules) {
     stack.parts.push_back(source_->matrix(module.weight(), module.rows, columns));
-    parameters_ += int64_t{module.rows} * columns;
   }
+  return matrix(std::move(stack), use);
+}
+
+const Matrix* ModelBuilder::matrix(MatrixSource stack, MatrixUse use) {
+  parameters_ += int64_t{stack.rows()} * stack.columns;
   return place_matrix(std::move(stack), use);
 }
 
@@ -48,6 +52,17 @@ std::vector<float> ModelBuilder::read(const std::string& name, const Shape& shap
 int ModelBuilder::declare_cache(const CacheGeometry& geometry) {
   caches_.push_back(geometry);
   return static_cast<int>(caches_.size()) - 1;
+}
+
+Tensor ModelBuilder::declare_experts(const ExpertsGeometry& geometry) {
+  experts_.push_back(geometry);
+  const int first = std::exchange(choice_columns_, choice_columns_ + geometry.chosen);
+  Tensor choices = activations(Activation::choices, choice_columns_);
+  choices.columns = geometry.chosen;
+  if (choices.data != nullptr) {
+    choices.data = choices.row<float>(0) + first;
+  }
+  return choices;
 }
 
 }  // namespace sloop

@@ -20,7 +20,8 @@ enum class Activation : uint8_t {
   mixed,      // What its output projection takes.
   selected,   // The residual's output rows.
   logits,
-  taps,  // What a drafter takes from the residual stream.
+  taps,     // What a drafter takes from the residual stream.
+  choices,  // Experts::choices of all layers, side by side.
 };
 
 // A module of the checkpoint, such as "model.layers.0.mlp.up_proj", and its number of outputs.
@@ -50,12 +51,14 @@ class ModelBuilder {
   void switch_source(const WeightSource& source) { source_ = &source; }
   [[nodiscard]] int64_t parameters() const { return parameters_; }
   [[nodiscard]] const std::vector<CacheGeometry>& caches() const { return caches_; }
+  [[nodiscard]] const std::vector<ExpertsGeometry>& experts() const { return experts_; }
 
   // The modules' weights, stacked into one matrix.
   const Matrix* matrix(const std::vector<Module>& modules, int columns,
                        MatrixUse use = MatrixUse::projection);
   // A copy of the top of a module's weight, as a matrix of its own.
   const Matrix* first_rows(const Module& module, int rows, int columns);
+  const Matrix* matrix(MatrixSource stack, MatrixUse use);
   // The modules' biases, end to end.
   const float* bias(const std::vector<Module>& modules);
 
@@ -73,6 +76,8 @@ class ModelBuilder {
 
   // Returns the cache's index in Caches.
   int declare_cache(const CacheGeometry& geometry);
+  // Returns the layer's columns of Activation::choices.
+  Tensor declare_experts(const ExpertsGeometry& geometry);
 
  private:
   virtual const Matrix* place_matrix(MatrixSource source, MatrixUse use) = 0;
@@ -81,6 +86,8 @@ class ModelBuilder {
   const WeightSource* source_;
   int64_t parameters_ = 0;
   std::vector<CacheGeometry> caches_;
+  std::vector<ExpertsGeometry> experts_;
+  int choice_columns_ = 0;
 };
 
 }  // namespace sloop

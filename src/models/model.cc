@@ -183,6 +183,7 @@ std::vector<std::filesystem::path> Model::weight_files() const {
 Workload Model::workload(const BatchLimits& limits) const {
   Workload workload{
       .limits = limits, .widest_input = info_.widest_input, .vocabulary = info_.vocabulary};
+  workload.experts = info_.experts;
   for (const CacheGeometry& cache : info_.caches) {
     if (const auto* attention = std::get_if<AttentionGeometry>(&cache)) {
       workload.attention.push_back(*attention);
@@ -255,6 +256,10 @@ void Model::draft(const Batch& batch, const Caches& caches, const DraftRequest& 
   DraftRound round(pass, request, *parts_->draft_tables);
   parts_->drafter->draft(pass, round);
   round.finish();
+}
+
+Tensor Model::choices() const {
+  return parts_->memory.activations.at(Activation::choices).view();
 }
 
 Tensor Model::logits() const {

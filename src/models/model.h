@@ -41,8 +41,10 @@ struct ModelInfo {
   int context_tokens = 0;
   int widest_input = 0;  // The most columns of any matrix.
   size_t weight_bytes = 0;
-  size_t step_weight_bytes = 0;       // Those that every step reads.
-  std::vector<CacheGeometry> caches;  // The drafter's included.
+  size_t step_weight_bytes = 0;  // Those that every step reads.
+  size_t expert_bytes = 0;       // Those of routed experts, of which a step reads the chosen ones.
+  std::vector<CacheGeometry> caches;     // The drafter's included.
+  std::vector<ExpertsGeometry> experts;  // For each of the target's layers that has them.
   std::optional<DrafterInfo> drafter;
 };
 
@@ -79,6 +81,8 @@ class Model {
   void draft(const Batch& batch, const Caches& caches, const DraftRequest& request) const;
   // F32 [the limit on outputs, vocabulary].
   [[nodiscard]] Tensor logits() const;
+  // If there are experts: the last batch's Experts::choices, layer after layer in each row.
+  [[nodiscard]] Tensor choices() const;
 
  private:
   struct Parts;

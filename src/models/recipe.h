@@ -11,6 +11,8 @@ namespace sloop {
 enum class MatrixUse : uint8_t {
   projection,
   gated_projection,  // Gate rows, then up rows.
+  router,
+  experts,  // A stack of routed experts, of which a step reads only some.
   embedding,
   tied_embedding,  // The head too.
 };
@@ -22,6 +24,10 @@ constexpr WeightFormat automatic_format(int64_t parameters) {
 
 // A looked-up row is not averaged with any other, so its error would reach every layer whole.
 constexpr WeightFormat matrix_format(WeightFormat model_format, MatrixUse use) {
+  // A small error in a router's logit can bring in another expert.
+  if (use == MatrixUse::router) {
+    return WeightFormat::bf16;
+  }
   const bool table = use == MatrixUse::embedding || use == MatrixUse::tied_embedding;
   return table && model_format == WeightFormat::q4 ? WeightFormat::q8 : model_format;
 }

@@ -18,6 +18,8 @@ constexpr std::array kFamilies = {
     Family{"qwen2", build_qwen2},
     Family{"qwen3", build_qwen3},
     Family{"qwen3_5", build_qwen3_5},
+    Family{"qwen3_5_moe", build_qwen3_5},
+    Family{"qwen3_5_moe_text", build_qwen3_5},
     Family{"qwen3_5_text", build_qwen3_5},
 };
 // clang-format on

@@ -17,9 +17,12 @@ struct Series {
   int context_tokens;
   double rope_theta;
   double norm_epsilon;
+  int experts = 0;
+  int chosen_experts = 0;
 };
 
 constexpr Series kQwen35{"qwen3_5", 256, 248320, 262144, 1e7, 1e-6};
+constexpr Series kQwenMoe{"qwen3_5_moe", 256, 248320, 262144, 1e7, 1e-6, 256, 8};
 constexpr Series kQwen3{"qwen3", 128, 151936, 40960, 1e6, 1e-6};
 constexpr Series kQwen25{"qwen2", 64, 151936, 32768, 1e6, 1e-6};
 constexpr Series kMiniCpm5{"llama", 128, 130560, 131072, 5e6, 1e-6};
@@ -30,7 +33,7 @@ struct BuiltInShape {
   Series series;
   int layers;
   int hidden;
-  int mlp_width;
+  int mlp_width;  // Or that of each expert.
   int query_heads;
   int kv_heads;
   int delta_value_heads;
@@ -47,6 +50,8 @@ constexpr std::array kShapes = {
     BuiltInShape{"qwen3.5-27b",  kQwen35,    64,  5120, 17408, 24, 4,   48, false},
     BuiltInShape{"qwen3.6-27b",  kQwen35,    64,  5120, 17408, 24, 4,   48, false},
     BuiltInShape{"qwen3.8-27b",  kQwen35,    64,  5120, 17408, 24, 4,   48, false},
+    BuiltInShape{"qwen3.5-35b-a3b", kQwenMoe, 40, 2048,  512, 16, 2,   32, false},
+    BuiltInShape{"qwen3.6-35b-a3b", kQwenMoe, 40, 2048,  512, 16, 2,   32, false},
     BuiltInShape{"qwen3-0.6b",   kQwen3,     28,  1024,  3072, 16, 8,    0, true},
     BuiltInShape{"qwen2.5-0.5b", kQwen25,    24,   896,  4864, 14, 2,    0, true},
     BuiltInShape{"minicpm5-2b",  kMiniCpm5,  42,  2048,  6144, 16, 2,    0, false},
@@ -54,16 +59,25 @@ constexpr std::array kShapes = {
 };
 // clang-format on
 
+std::string feed_forward_text(const BuiltInShape& shape) {
+  if (shape.series.experts == 0) {
+    return fmt::format(R"("intermediate_size": {})", shape.mlp_width);
+  }
+  return fmt::format(R"("num_experts": {0}, "num_experts_per_tok": {1},
+                        "moe_intermediate_size": {2}, "shared_expert_intermediate_size": {2})",
+                     shape.series.experts, shape.series.chosen_experts, shape.mlp_width);
+}
+
 // What it leaves out is each family's default.
 std::string config_text(const BuiltInShape& shape) {
   const Series& series = shape.series;
   return fmt::format(
       R"({{"model_type": "{}", "head_dim": {}, "vocab_size": {}, "max_position_embeddings": {},
            "rope_theta": {}, "rms_norm_eps": {}, "num_hidden_layers": {}, "hidden_size": {},
-           "intermediate_size": {}, "num_attention_heads": {}, "num_key_value_heads": {},
+           {}, "num_attention_heads": {}, "num_key_value_heads": {},
            "linear_num_value_heads": {}, "tie_word_embeddings": {}}})",
       series.model_type, series.head_size, series.vocabulary, series.context_tokens,
-      series.rope_theta, series.norm_epsilon, shape.layers, shape.hidden, shape.mlp_width,
+      series.rope_theta, series.norm_epsilon, shape.layers, shape.hidden, feed_forward_text(shape),
       shape.query_heads, shape.kv_heads, shape.delta_value_heads, shape.tied);
 }
 

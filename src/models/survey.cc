@@ -29,12 +29,17 @@ ModelInfo Survey::summarize(std::optional<WeightFormat> format) const {
                  .vocabulary = widths_.at(Activation::logits),
                  .weight_bytes = constant_bytes_,
                  .step_weight_bytes = constant_bytes_,
-                 .caches = caches()};
+                 .caches = caches(),
+                 .experts = experts()};
   for (const auto& [source, use] : matrices_) {
     for (const MatrixSource& band : resident_bands(source, use, info.rounding)) {
       const size_t bytes = backend_.matrix_bytes(band);
       info.weight_bytes += bytes;
-      info.step_weight_bytes += use == MatrixUse::embedding ? 0 : bytes;
+      if (use == MatrixUse::experts) {
+        info.expert_bytes += bytes;
+      } else if (use != MatrixUse::embedding) {
+        info.step_weight_bytes += bytes;
+      }
       info.format_weights[band.format] += int64_t{band.rows()} * band.columns;
     }
     info.widest_input = std::max(info.widest_input, source.columns);
@@ -49,8 +54,9 @@ std::map<Activation, TensorLayout> Survey::layouts(const BatchLimits& limits) co
   std::map<Activation, TensorLayout> layouts;
   for (const auto& [which, columns] : widths_) {
     const bool outputs_only = which == Activation::selected || which == Activation::logits;
+    const bool floats = which == Activation::logits || which == Activation::choices;
     layouts[which] = {
-        .type = which == Activation::logits ? ScalarType::f32 : backend_.activation_type(),
+        .type = floats ? ScalarType::f32 : backend_.activation_type(),
         .rows = outputs_only ? limits.outputs : std::max(limits.prompt_rows, limits.generated_rows),
         .columns = columns};
   }

@@ -10,6 +10,7 @@
 #include "ops/attention.h"
 #include "ops/delta_rule.h"
 #include "ops/draft.h"
+#include "ops/experts.h"
 #include "ops/linear.h"
 #include "ops/logprobs.h"
 #include "ops/sample.h"
@@ -40,6 +41,7 @@ struct Workload {
   int vocabulary = 0;
   std::vector<AttentionGeometry> attention;
   std::vector<DeltaGeometry> delta;
+  std::vector<ExpertsGeometry> experts;
 };
 
 // A device: its memory, and a kernel for each op. Calls come from one thread at a time, take
@@ -88,6 +90,7 @@ class Backend {
   virtual void join_hidden(const JoinHidden& op) = 0;
   virtual void carry_hidden(const CarryHidden& op) = 0;
   virtual void stage_drafts(const StageDrafts& op) = 0;
+  virtual void experts(const Experts& op) = 0;
   virtual void select_outputs(const SelectOutputs& op) = 0;
   virtual void add_bias(const AddBias& op) = 0;
   virtual void sample(const Sample& op) = 0;

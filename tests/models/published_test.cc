@@ -24,6 +24,7 @@ struct Published {
 };
 
 constexpr int64_t k27bParameters = 24'353'201'664 + 2 * 1'271'398'400LL;
+constexpr int64_t k35bParameters = 33'643'491'968 + 2 * 508'559'360LL;
 constexpr Published kPublished[] = {
     {"Qwen3.5-0.8B", "Qwen3.5-0.8B.json", 498'113'344 + 254'279'680, WeightFormat::q8},
     {"Qwen3.5-2B", "Qwen3.5-2B.json", 1'373'265'728 + 508'559'360, WeightFormat::q8},
@@ -32,6 +33,8 @@ constexpr Published kPublished[] = {
     {"Qwen3.5-27B", "Qwen3.5-27B.json", k27bParameters, WeightFormat::q4},
     {"Qwen3.6-27B", "Qwen3.6-27B.json", k27bParameters, WeightFormat::q4},
     {"Qwen3.8-27B", "Qwen3.8-27B.json", k27bParameters, WeightFormat::q4},
+    {"Qwen3.5-35B-A3B", "Qwen3.5-35B-A3B.json", k35bParameters, WeightFormat::q4},
+    {"Qwen3.6-35B-A3B", "Qwen3.6-35B-A3B.json", k35bParameters, WeightFormat::q4},
     {"Qwen3-0.6B", "Qwen3-0.6B.json", 596'049'920, WeightFormat::q8},
     {"MiniCPM5-2B", "MiniCPM5-2B.partial.json", 2'516'756'480, WeightFormat::q4},
     {"Qwen2.5-0.5B", nullptr, 494'032'768, WeightFormat::q8},
@@ -66,7 +69,7 @@ class PublishedFiles : public testing::Test {
 // What a parameter count cannot show.
 auto settings_of(const Config& config) {
   const Config text = config.has("text_config") ? config.section("text_config") : config;
-  const bool hybrid = config.text("model_type") == "qwen3_5";
+  const bool hybrid = config.text("model_type").starts_with("qwen3_5");
   const RopeTable rope =
       read_rope_table(text, text.integer("head_dim", {1, kMaxHeadSize}),
                       hybrid ? RopeStyle::partial_interleaved : RopeStyle::whole_head);
@@ -122,6 +125,9 @@ void write_hollow_checkpoint(const TemporaryFolder& folder, const std::string& l
     }
     for (const int index : layer_indices(name, copies, hybrid)) {
       std::string numbered = name;
+      if (const size_t place = name.find(".E."); place != std::string::npos) {
+        numbered.replace(place + 1, 1, std::to_string(index));
+      }
       if (const size_t place = name.find(".N."); place != std::string::npos) {
         numbered.replace(place + 1, 1, std::to_string(index));
       }
@@ -143,7 +149,10 @@ TEST_F(PublishedFiles, TensorListsHoldAllThatTheModelsAskFor) {
       const TemporaryFolder folder;
       folder.write("config.json", read_text_file(shared / "configs" / model.config));
       write_hollow_checkpoint(folder, read_text_file(list));
-      EXPECT_EQ(inspect({.source = folder.path()}).parameters, model.parameters) << model.shape;
+      const ModelInfo info =
+          inspect({.source = folder.path(), .drafter = DrafterChoice::automatic});
+      EXPECT_EQ(info.parameters, model.parameters) << model.shape;
+      EXPECT_EQ(info.drafter.has_value(), info.family.starts_with("qwen3_5")) << model.shape;
       ++checked;
     }
   }

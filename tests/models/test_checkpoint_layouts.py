@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 from safetensors.torch import load_file, save_file
 
 TABLE = "model.embed_tokens.weight"
@@ -58,3 +59,32 @@ def test_head_of_its_own_overrules_a_config_that_ties_it(tiny_checkpoint, logits
     original = tiny_checkpoint("llama")
     copy = rewritten(original, dict, tie_word_embeddings=True)
     assert np.array_equal(logits(copy), logits(original))
+
+
+def test_experts_stacked_in_one_layer_and_single_in_the_next(tiny_checkpoint, logits, rewritten):
+    def stack(tensors):
+        prefix = "model.language_model.layers.0.mlp.experts"
+        gate, up, down = (
+            torch.stack([tensors.pop(f"{prefix}.{expert}.{kind}.weight") for expert in range(11)])
+            for kind in ("gate_proj", "up_proj", "down_proj")
+        )
+        return tensors | {
+            f"{prefix}.gate_up_proj": torch.cat([gate, up], dim=1),
+            f"{prefix}.down_proj": down,
+        }
+
+    original = tiny_checkpoint("qwen3_5_moe")
+    assert np.array_equal(logits(rewritten(original, stack)), logits(original))
+
+
+@pytest.mark.parametrize("expert", [0, 10])
+def test_a_missing_expert_is_named(expert, tiny_checkpoint, rewritten, sloop, tmp_path):
+    missing = f"layers.1.mlp.experts.{expert}.up_proj.weight"
+
+    def drop(tensors):
+        return {name: tensor for name, tensor in tensors.items() if not name.endswith(missing)}
+
+    copy = rewritten(tiny_checkpoint("qwen3_5_moe"), drop)
+    result = sloop("logits", copy, "--ids", "1", "--out", tmp_path / "logits.npy", check=False)
+    assert result.returncode == 1
+    assert missing in result.stderr.decode()

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "backends/cpu/draft.h"
+#include "backends/cpu/experts.h"
 #include "backends/cpu/kernel_set.h"
 #include "backends/cpu/logprobs.h"
 #include "backends/cpu/pages.h"
@@ -148,6 +149,9 @@ class CpuBackend final : public Backend {
     for (const DeltaGeometry& geometry : workload.delta) {
       bytes = std::max(bytes, DeltaScratch(geometry, rows).bytes);
     }
+    for (const ExpertsGeometry& geometry : workload.experts) {
+      bytes = std::max(bytes, experts_scratch_bytes(geometry, rows));
+    }
     return bytes;
   }
 
@@ -183,6 +187,10 @@ class CpuBackend final : public Backend {
   void join_hidden(const JoinHidden& op) override { cpu::join_hidden(pool_, op); }
   void carry_hidden(const CarryHidden& op) override { cpu::carry_hidden(op); }
   void stage_drafts(const StageDrafts& op) override { cpu::stage_drafts(op); }
+  void experts(const Experts& op) override {
+    const size_t bytes = experts_scratch_bytes(op.geometry, op.residual.rows);
+    cpu::experts(kernels_, pool_, op, scratch("experts", bytes));
+  }
 
   void select_outputs(const SelectOutputs& op) override {
     for (int output = 0; output < op.batch.shape.outputs; ++output) {

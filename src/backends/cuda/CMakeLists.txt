@@ -9,6 +9,12 @@ sloop_library(cuda
     context.cc
     delta/delta_rule.cu
     draft.cu
+    experts/experts.cu
+    experts/few_rows.cu
+    experts/grouped.cu
+    experts/grouped_hopper.cu
+    experts/route.cu
+    experts/sort.cu
     linear/few_rows.cu
     linear/linear.cu
     linear/load.cc

@@ -7,6 +7,7 @@
 #include "backends/cuda/context.h"
 #include "backends/cuda/delta/delta_rule.h"
 #include "backends/cuda/draft.h"
+#include "backends/cuda/experts/experts.h"
 #include "backends/cuda/linear/linear.h"
 #include "backends/cuda/linear/load.h"
 #include "backends/cuda/probe.h"
@@ -123,6 +124,9 @@ class CudaBackend final : public Backend {
     for (const DeltaGeometry& geometry : workload.delta) {
       bytes = std::max(bytes, delta_scratch_bytes(geometry, workload.limits));
     }
+    for (const ExpertsGeometry& geometry : workload.experts) {
+      bytes = std::max(bytes, experts_scratch_bytes(geometry, workload.limits));
+    }
     return bytes;
   }
 
@@ -151,6 +155,8 @@ class CudaBackend final : public Backend {
   void join_hidden(const JoinHidden& op) override { cuda::join_hidden(context_, op); }
   void carry_hidden(const CarryHidden& op) override { cuda::carry_hidden(context_, op); }
   void stage_drafts(const StageDrafts& op) override { cuda::stage_drafts(context_, op); }
+
+  void experts(const Experts& op) override { cuda::experts(context_, op); }
 
   void sample(const Sample& op) override { cuda::sample(context_, op); }
 

@@ -35,6 +35,12 @@ class Barrier {
                  : "memory");
   }
 
+  // Arrives once this thread's earlier copy_async() calls have ended.
+  __device__ void arrive_after_copies() {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address())
+                 : "memory");
+  }
+
   // Waits for the end of the phase with this parity. A new barrier passes parity 1 at once.
   __device__ void wait(int parity) {
     uint32_t ended = 0;
@@ -52,6 +58,19 @@ class Barrier {
 
  private:
   uint64_t state_;
+};
+
+// A place in a ring of stages, and the parity of the lap.
+struct RingCursor {
+  int stage = 0;
+  int parity = 0;
+
+  __device__ void advance(int stages) {
+    if (++stage == stages) {
+      stage = 0;
+      parity ^= 1;
+    }
+  }
 };
 
 __device__ __forceinline__ void publish_barriers() {

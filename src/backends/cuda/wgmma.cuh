@@ -27,9 +27,10 @@ namespace sloop::cuda::hopper {
 #define SLOOP_NAMES_64 SLOOP_NAMES_48 \
   ", %48, %49, %50, %51, %52, %53, %54, %55" \
   ", %56, %57, %58, %59, %60, %61, %62, %63"
-#define SLOOP_NAMES_128 SLOOP_NAMES_64 \
+#define SLOOP_NAMES_80 SLOOP_NAMES_64 \
   ", %64, %65, %66, %67, %68, %69, %70, %71" \
-  ", %72, %73, %74, %75, %76, %77, %78, %79" \
+  ", %72, %73, %74, %75, %76, %77, %78, %79"
+#define SLOOP_NAMES_128 SLOOP_NAMES_80 \
   ", %80, %81, %82, %83, %84, %85, %86, %87" \
   ", %88, %89, %90, %91, %92, %93, %94, %95" \
   ", %96, %97, %98, %99, %100, %101, %102, %103" \
@@ -43,6 +44,7 @@ namespace sloop::cuda::hopper {
 #define SLOOP_SUMS_32(at) SLOOP_SUMS_16(at), SLOOP_SUMS_16(at + 16)
 #define SLOOP_SUMS_48(at) SLOOP_SUMS_32(at), SLOOP_SUMS_16(at + 32)
 #define SLOOP_SUMS_64(at) SLOOP_SUMS_32(at), SLOOP_SUMS_32(at + 32)
+#define SLOOP_SUMS_80(at) SLOOP_SUMS_64(at), SLOOP_SUMS_16(at + 64)
 #define SLOOP_SUMS_128(at) SLOOP_SUMS_64(at), SLOOP_SUMS_64(at + 64)
 
 // Defines the product of one width, with `left` in registers and with it in shared memory. The
@@ -78,6 +80,7 @@ SLOOP_DEFINE_PRODUCT(32, 16, 16, 17, 18, 19, 20, 21, 22)
 SLOOP_DEFINE_PRODUCT(64, 32, 32, 33, 34, 35, 36, 37, 38)
 SLOOP_DEFINE_PRODUCT(96, 48, 48, 49, 50, 51, 52, 53, 54)
 SLOOP_DEFINE_PRODUCT(128, 64, 64, 65, 66, 67, 68, 69, 70)
+SLOOP_DEFINE_PRODUCT(160, 80, 80, 81, 82, 83, 84, 85, 86)
 SLOOP_DEFINE_PRODUCT(256, 128, 128, 129, 130, 131, 132, 133, 134)
 
 }  // namespace sloop::cuda::hopper

@@ -2,7 +2,7 @@
 
 namespace sloop {
 
-MlpConfig read_mlp_config(const Config& config) {
+void check_mlp_style(const Config& config) {
   const std::string activation = config.text("hidden_act", "silu");
   if (activation != "silu" && activation != "swish") {
     config.refuse("hidden_act", "only silu is supported");
@@ -10,6 +10,10 @@ MlpConfig read_mlp_config(const Config& config) {
   if (config.flag("mlp_bias", false)) {
     config.refuse("mlp_bias", "biases in the MLP are not supported");
   }
+}
+
+MlpConfig read_mlp_config(const Config& config) {
+  check_mlp_style(config);
   return {.width = config.integer("intermediate_size", kMlpWidthRange)};
 }
 

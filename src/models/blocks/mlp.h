@@ -8,6 +8,8 @@ struct MlpConfig {
   int width = 0;
 };
 
+// Refuses all but SiLU with no biases.
+void check_mlp_style(const Config& config);
 MlpConfig read_mlp_config(const Config& config);
 
 // down(silu(gate(x)) * up(x))

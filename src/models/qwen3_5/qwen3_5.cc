@@ -5,6 +5,7 @@
 #include "models/blocks/attention.h"
 #include "models/blocks/decoder.h"
 #include "models/blocks/delta_net.h"
+#include "models/blocks/experts.h"
 #include "models/blocks/mlp.h"
 
 namespace sloop {
@@ -27,6 +28,20 @@ std::vector<bool> read_attention_layers(const Config& config, int layers) {
   return attends;
 }
 
+// Makes the block that follows a layer's mixer.
+using MakeFeedForward = decltype(MtpLayer::feed_forward);
+
+MakeFeedForward read_feed_forward(const Config& config, const Config& text) {
+  if (config.text("model_type").starts_with("qwen3_5_moe")) {
+    return [experts = read_experts_geometry(text)](const Layer& layer) {
+      return std::make_unique<ExpertsBlock>(layer, experts);
+    };
+  }
+  return [mlp = read_mlp_config(text)](const Layer& layer) {
+    return std::make_unique<MlpBlock>(layer, mlp);
+  };
+}
+
 }  // namespace
 
 std::unique_ptr<Network> build_qwen3_5(const Config& config, ModelBuilder& builder) {
@@ -35,9 +50,7 @@ std::unique_ptr<Network> build_qwen3_5(const Config& config, ModelBuilder& build
   shape.tied = config.flag("tie_word_embeddings", shape.tied);
   shape.norm_style.offset = 1;
 
-  const auto feed_forward = [mlp = read_mlp_config(text)](const Layer& layer) {
-    return std::make_unique<MlpBlock>(layer, mlp);
-  };
+  const MakeFeedForward feed_forward = read_feed_forward(config, text);
   const DeltaGeometry delta = read_delta_geometry(text);
   const std::vector<bool> attends = read_attention_layers(text, shape.layers);
   AttentionConfig attention =

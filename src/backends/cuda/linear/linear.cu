@@ -46,8 +46,7 @@ __global__ void normalize_kernel(Tensor input, Norm norm, Tensor output) {
 void multiply_prompt_rows(const Context& context, Product product) {
   if (product.norm.weight != nullptr) {
     const Tensor normalized = NormScratch(context, product.input).rows;
-    launch(context, normalize_kernel, {.grid = normalized.rows, .block = kNormWarps * kWarpSize},
-           product.input, product.norm, normalized);
+    normalize_rows(context, product.input, product.norm, normalized);
     product.input = normalized;
     product.norm = {};
   }
@@ -59,6 +58,12 @@ void multiply_prompt_rows(const Context& context, Product product) {
 }
 
 }  // namespace
+
+void normalize_rows(const Context& context, const Tensor& input, const Norm& norm,
+                    const Tensor& output) {
+  launch(context, normalize_kernel, {.grid = input.rows, .block = kNormWarps * kWarpSize}, input,
+         norm, output);
+}
 
 size_t linear_scratch_bytes(const Workload& workload) {
   const BatchLimits& limits = workload.limits;

@@ -1,0 +1,75 @@
+// Times the experts op at the 35B-A3B's shape in q4. Its bytes are those of the chosen experts.
+
+#include <fmt/core.h>
+
+#include <deque>
+#include <set>
+
+#include "bench/harness.h"
+#include "tests/backends/experts_shapes.h"
+
+namespace sloop::bench {
+namespace {
+
+constexpr int kMostRows = 4096;
+// One row reads 17 MB of each, so this many are never found in a cache.
+constexpr int kLayers = 8;
+constexpr ExpertsGeometry kGeometry = test::k35bExperts.geometry;
+
+// What the op has just read.
+double bytes_read(Backend& backend, const Experts& op) {
+  const std::vector<float> choices = download_tensor(backend, op.choices);
+  const auto bytes = [](const ExpertStack& stack) {
+    return static_cast<double>(stack.gate_and_up->bytes() + stack.down->bytes());
+  };
+  const auto experts = static_cast<double>(std::set(choices.begin(), choices.end()).size());
+  return static_cast<double>(op.router->bytes()) + bytes(op.shared) +
+         bytes(op.routed) * experts / kGeometry.experts;
+}
+
+void run(Backend& backend) {
+  backend.reserve_scratch(
+      {.limits = {.prompt_rows = kMostRows, .generated_rows = 128}, .experts = {kGeometry}});
+  std::deque<test::RandomExperts> layers;
+  for (int layer = 0; layer < kLayers; ++layer) {
+    layers.emplace_back(backend, kGeometry, test::ExpertsFormats{}, layer);
+  }
+  const DeviceTensor residual(backend, backend.activation_type(), kMostRows, kGeometry.hidden);
+  const DeviceTensor choices(backend, ScalarType::f32, kMostRows, kGeometry.chosen);
+
+  const auto time_rows = [&](RowRole role, int rows) {
+    const Tensor input = residual.view().first_rows(rows);
+    // Large, so that what the calls add to the rows does not draw them to the same experts.
+    constexpr float kDeviation = 1000;
+    upload_tensor(backend, input,
+                  test::random_values(static_cast<size_t>(rows) * input.columns, 1, kDeviation));
+    const auto op = [&](int layer) {
+      return layers[layer].op(role, input, choices.view().first_rows(rows));
+    };
+    const double seconds =
+        time_calls(backend, kLayers, [&](int call) { backend.experts(op(call)); });
+    double bytes = 0;
+    for (int layer = 0; layer < kLayers; ++layer) {
+      backend.experts(op(layer));
+      bytes += bytes_read(backend, op(layer)) / kLayers;
+    }
+    const int widths = kGeometry.chosen * kGeometry.width + kGeometry.shared_width;
+    report(fmt::format("{}, {} {} rows", test::k35bExperts.name, rows,
+                       role == RowRole::generated ? "generated" : "prompt"),
+           seconds, bytes,
+           2.0 * rows * kGeometry.hidden * (3 * widths + kGeometry.router_outputs()));
+  };
+  for (const int rows : {1, 2, 4, 8, 16, 32, 128}) {
+    time_rows(RowRole::generated, rows);
+  }
+  for (const int rows : {64, 512, kMostRows}) {
+    time_rows(RowRole::prompt, rows);
+  }
+}
+
+}  // namespace
+}  // namespace sloop::bench
+
+int main(int argument_count, char** arguments) {
+  sloop::bench::run(*sloop::bench::open_backend(argument_count, arguments));
+}

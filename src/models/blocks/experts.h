@@ -1,0 +1,25 @@
+#pragma once
+
+#include "models/blocks/block.h"
+
+namespace sloop {
+
+ExpertsGeometry read_experts_geometry(const Config& config);
+
+// A mixture of experts in place of the MLP. The checkpoint may stack them or store them singly.
+class ExpertsBlock final : public Block {
+ public:
+  ExpertsBlock(const Layer& layer, const ExpertsGeometry& geometry);
+
+  void forward(const Pass& pass, const Tensor& residual) const override;
+
+ private:
+  ExpertsGeometry geometry_;
+  Norm norm_;
+  const Matrix* router_ = nullptr;
+  ExpertStack routed_;
+  ExpertStack shared_;
+  Tensor choices_;
+};
+
+}  // namespace sloop
