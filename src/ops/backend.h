@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <functional>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -44,6 +45,11 @@ struct Workload {
   std::vector<ExpertsGeometry> experts;
 };
 
+// A "case" is a kind of call, such as a matrix's shape with a number of rows. A back end may have
+// several kernels for one, which all give the same bits. Both go by names that it makes up.
+using KernelVariants = std::map<std::string, std::vector<std::string>>;
+using KernelChoices = std::map<std::string, std::string>;
+
 // A device: its memory, and a kernel for each op. Calls come from one thread at a time, take
 // effect in order, and may return before they are done. No op allocates.
 class Backend {
@@ -56,6 +62,12 @@ class Backend {
   [[nodiscard]] virtual DeviceInfo info() const = 0;
   // Streams through a large buffer and returns bytes per second.
   virtual double measure_read_rate() = 0;
+  // Floating-point operations per second of its matrix units alone, or 0 if it has none.
+  virtual double measure_product_rate() { return 0; }
+
+  // For tuning. Names that it does not know are ignored, and recordings keep their kernels.
+  [[nodiscard]] virtual KernelVariants kernel_variants(const Linear& /*op*/) const { return {}; }
+  virtual void choose_kernels(const KernelChoices& /*choices*/) {}
 
   // Memory. A new buffer holds zeros.
   virtual Buffer allocate(size_t bytes) = 0;
