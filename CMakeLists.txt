@@ -39,6 +39,7 @@ find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 include(cmake/cuda.cmake)
 include(cmake/targets.cmake)
+include(cmake/xgrammar.cmake)
 
 foreach(layer base weights hub text ops backends models engine chat server cli)
   add_subdirectory(src/${layer})

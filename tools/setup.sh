@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: setup.sh [build] [test] [lint] [fuzz] [python]
+# Usage: setup.sh [build] [test] [lint] [fuzz] [python] [xgrammar]
 # Installs whatever the named groups lack, and touches nothing when they are complete.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -69,7 +69,7 @@ install_group() {
     if [[ -n $package ]] && ! is_present "$evidence"; then
       missing+=("$package")
     fi
-  done <<<"${packages[$1]?is not a group; use build, test, lint, fuzz or python}"
+  done <<<"${packages[$1]?is not a group; use build, test, lint, fuzz, python or xgrammar}"
   if ((${#missing[@]} > 0)); then
     install_packages "${missing[@]}"
   fi
@@ -89,7 +89,7 @@ create_with_venv() {
   if ! python3 -c 'import ensurepip' &>/dev/null; then
     install_packages python3-venv
   fi
-  python3 -m venv .venv
+  python3 -m venv "$1"
 }
 
 install_python() {
@@ -100,15 +100,38 @@ install_python() {
   if is_present micromamba && [[ ! -e .venv/pyvenv.cfg ]]; then
     create_with_micromamba
   elif [[ ! -x .venv/bin/pip ]]; then
-    create_with_venv
+    create_with_venv .venv
   fi
   .venv/bin/python -m pip install --quiet --requirement tools/requirements.txt
   cp tools/requirements.txt .venv/installed.txt
 }
 
+# No distribution packages xgrammar's C++ library, so cmake/xgrammar.cmake builds it from source.
+install_xgrammar() {
+  local version=0.2.8 sha256=8305646fd2b319d6c3003f51a1665e54cbbe9cba1fb636bc41d0b46434ccbb80
+  local release=xgrammar-$version download=.deps/download python=python3
+  if grep -qsx "Version: $version" .deps/xgrammar/PKG-INFO; then
+    return
+  fi
+  echo "Fetching $release into .deps" >&2
+  rm -rf .deps/xgrammar "$download"
+  mkdir -p "$download"
+  if ! python3 -m pip --version &>/dev/null; then
+    create_with_venv "$download/python"
+    python=$download/python/bin/python
+  fi
+  echo "xgrammar==$version --hash=sha256:$sha256" >"$download/requirements.txt"
+  "$python" -m pip download --quiet --no-deps --no-binary xgrammar --dest "$download" \
+    --requirement "$download/requirements.txt"
+  tar --extract --file "$download/$release.tar.gz" --directory "$download" --no-same-owner \
+    "$release"/{PKG-INFO,LICENSE,NOTICE,cpp,include,3rdparty/{dlpack/include,picojson}}
+  mv "$download/$release" .deps/xgrammar
+  rm -rf "$download"
+}
+
 for group in "$@"; do
-  if [[ $group == python ]]; then
-    install_python
+  if [[ $group == python || $group == xgrammar ]]; then
+    "install_$group"
   else
     install_group "$group"
   fi

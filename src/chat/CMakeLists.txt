@@ -1,2 +1,3 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cc)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
 sloop_library(chat SOURCES ${sources} LINK sloop_engine sloop_text)
+target_link_libraries(sloop_chat PRIVATE xgrammar)

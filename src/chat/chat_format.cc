@@ -5,7 +5,6 @@
 #include "base/error.h"
 #include "chat/chat_settings.h"
 #include "chat/chat_template.h"
-#include "chat/output_parser.h"
 #include "weights/checkpoint.h"
 
 namespace sloop {
@@ -19,11 +18,12 @@ constexpr std::string_view kChatMl = R"(
   {{- '<|im_start|>assistant\n' }}
 {%- endif %})";
 
-bool ends_inside_reasoning(const MarkedText& prompt) {
-  const std::string_view text = prompt.bytes();
-  const size_t end = text.find_last_not_of(" \n") + 1;
-  return text.substr(0, end).ends_with(kOpenReasoning) &&
-         !prompt.has_data(end - kOpenReasoning.size(), end);
+std::string text_of(const Message& message) {
+  std::string text;
+  for (const ContentPart& part : message.content) {
+    text += part.value;
+  }
+  return text;
 }
 
 // A placeholder with nothing behind it would get an answer about an image that was never seen.
@@ -61,8 +61,11 @@ ChatFormat ChatFormat::load(const std::filesystem::path& model) {
     tokenizer->reserve_tokens_in(settings.chat_template->text);
     tokenizer->reserve_tokens_in(settings.tool_template.value_or(TemplateSource()).text);
   }
-  tokenizer->reserve_tokens_in(kOpenReasoning);
-  tokenizer->reserve_tokens_in(kCloseReasoning);
+  if (format.template_mentions(kThoughtChannel.close)) {
+    format.reasoning_ = kThoughtChannel;
+  }
+  tokenizer->reserve_tokens_in(format.reasoning_.open);
+  tokenizer->reserve_tokens_in(format.reasoning_.close);
   format.tokenizer_ = std::move(tokenizer);
   return format;
 }
@@ -75,24 +78,72 @@ ChatFormat ChatFormat::plain_bytes() {
   return format;
 }
 
-MarkedText ChatFormat::render(const Conversation& conversation) const {
+bool ChatFormat::template_mentions(std::string_view text) const {
+  return has_template() && template_->mentions(text);
+}
+
+MarkedText ChatFormat::render(const Conversation& conversation, const CallMarkup* spelled) const {
   if (!has_template()) {
     fail(
         "the checkpoint has no chat template in chat_template.jinja, chat_template.json or "
         "tokenizer_config.json, so it can only continue a plain text");
   }
-  MarkedText prompt = template_->render(conversation);
+  if (conversation.continue_reply) {
+    return render_continued(conversation, spelled);
+  }
+  MarkedText prompt = template_->render(conversation, spelled);
   // Some templates open the reasoning whatever they are told.
   if (conversation.thinking == Thinking::off && ends_inside_reasoning(prompt)) {
-    prompt.append(fmt::format("\n{}\n\n", kCloseReasoning), Origin::markup);
+    prompt.append(fmt::format("\n{}{}", reasoning_.close, reasoning_.gap), Origin::markup);
   }
   return prompt;
 }
 
-Prompt ChatFormat::encode(const Conversation& conversation) const {
+// The prompt that led to the last message, and then what the model would have written of it.
+MarkedText ChatFormat::render_continued(Conversation conversation,
+                                        const CallMarkup* spelled) const {
+  std::vector<Message>& messages = conversation.messages;
+  if (messages.size() < 2 || messages.back().role != Role::assistant ||
+      !messages.back().tool_calls.empty()) {
+    fail(
+        "only a last message of the assistant's, after another and with no tool calls, can be "
+        "continued");
+  }
+  const std::string answer = text_of(messages.back());
+  const std::string thoughts = messages.back().reasoning.value_or("");
+  messages.pop_back();
+  conversation.continue_reply = false;
+  conversation.open_reply = true;
+  if (!thoughts.empty() || !answer.empty()) {
+    conversation.thinking = thoughts.empty() ? Thinking::off : Thinking::on;
+  }
+
+  MarkedText prompt = render(conversation, spelled);
+  if (!thoughts.empty() && template_mentions(reasoning_.close)) {
+    if (!ends_inside_reasoning(prompt)) {
+      prompt.append(fmt::format("{}{}\n", reasoning_.open, reasoning_.label), Origin::markup);
+    }
+    prompt.append(thoughts, Origin::data);
+    prompt.append(fmt::format("\n{}{}", reasoning_.close, reasoning_.gap), Origin::markup);
+  }
+  prompt.append(answer, Origin::data);
+  return prompt;
+}
+
+bool ChatFormat::ends_inside_reasoning(const MarkedText& prompt) const {
+  const std::string tag = fmt::format("{}{}", reasoning_.open, reasoning_.label);
+  const std::string_view text = prompt.bytes();
+  const size_t end = text.find_last_not_of(" \n") + 1;
+  return text.substr(0, end).ends_with(tag) && !prompt.has_data(end - tag.size(), end);
+}
+
+Prompt ChatFormat::encode(const Conversation& conversation, const CallMarkup* spelled) const {
   refuse_media(conversation);
-  const MarkedText text = render(conversation);
-  return {tokenizer_->encode_marked(text), ends_inside_reasoning(text)};
+  const MarkedText text = render(conversation, spelled);
+  return {.tokens = tokenizer_->encode_marked(text),
+          .inside_reasoning = ends_inside_reasoning(text),
+          .inside_answer = conversation.continue_reply && !text.empty() &&
+                           text.has_data(text.size() - 1, text.size())};
 }
 
 Prompt ChatFormat::encode_completion(std::string_view text) const {

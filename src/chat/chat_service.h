@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -8,6 +9,7 @@
 #include "base/work_queue.h"
 #include "chat/chat_format.h"
 #include "chat/completion.h"
+#include "chat/grammar/grammar_compiler.h"
 #include "chat/prompt_builder.h"
 #include "engine/engine.h"
 
@@ -38,22 +40,29 @@ class ChatService {
 
   // Renders and tokenises on the caller's thread, which takes long for a long prompt. If it throws
   // (PromptTooLong, SchemaError, a Refusal or another Error), the listener is never called.
+  // A grammar that is not cached compiles afterwards, on another thread.
   void submit(CompletionRequest request, std::shared_ptr<ReplyListener> listener);
   void cancel_all();
 
  private:
   struct Running;
 
+  void compile_and_start(const std::shared_ptr<Running>& running);
+  void start(Running& running);
+  void retire(Running& running);
   void schedule(const std::shared_ptr<Running>& running);
   void deliver(const std::shared_ptr<Running>& running);
   void deliver(Running& running, Event event);
-  void cancel(const Running& running);
+  void cancel(Running& running);
 
   const ChatFormat* format_;
   PromptBuilder builder_;
+  GrammarCompiler compiler_;
+  std::atomic<int> waiting_grammars_ = 0;
   std::function<void(const Finish&)> observe_;
   std::mutex mutex_;
   std::set<std::shared_ptr<Running>> running_;
+  WorkQueue compiling_;
   WorkQueue delivery_;
   std::unique_ptr<Engine> engine_;  // Last, since its thread uses the rest until it goes.
 };

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
+#include "chat/calls/tool_history.h"
 #include "text/jinja/json_values.h"
 
 namespace sloop {
@@ -98,7 +100,8 @@ Value message_value(const Message& message, bool reads_parts) {
 }  // namespace
 
 ChatTemplate::ChatTemplate(const ChatSettings& settings)
-    : default_(settings.chat_template->text, settings.chat_template->name) {
+    : source_(settings.chat_template->text),
+      default_(settings.chat_template->text, settings.chat_template->name) {
   if (settings.tool_template) {
     for_tools_.emplace(settings.tool_template->text, settings.tool_template->name);
   }
@@ -120,7 +123,7 @@ bool ChatTemplate::probe_content_parts() const {
   }
 }
 
-MarkedText ChatTemplate::render(const Conversation& conversation) const {
+MarkedText ChatTemplate::render(const Conversation& conversation, const CallMarkup* spelled) const {
   Dict variables = named_tokens_;
   variables.set("documents", jinja::None());
   const Value options = jinja::value_from_json(conversation.template_options, "template options");
@@ -136,12 +139,14 @@ MarkedText ChatTemplate::render(const Conversation& conversation) const {
   for (const Message& message : conversation.messages) {
     messages.items.push_back(message_value(message, reads_parts_));
   }
-  variables.set("messages", std::move(messages));
-
   List tools;
   for (const std::string& tool : conversation.tools) {
     tools.items.push_back(jinja::value_from_json(tool, "a tool"));
   }
+  if (spelled != nullptr) {
+    messages = spell_out_tools(messages, std::exchange(tools, {}), *spelled);
+  }
+  variables.set("messages", std::move(messages));
   const bool has_tools = !tools.items.empty();
   variables.set("tools", has_tools ? Value(std::move(tools)) : jinja::None());
   return (has_tools && for_tools_ ? *for_tools_ : default_).render(variables);

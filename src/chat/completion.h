@@ -57,6 +57,7 @@ using RawPrompt = std::variant<std::string, std::vector<int32_t>>;
 struct RawInput {
   std::vector<RawPrompt> prompts;
   bool echo = false;  // Each reply begins with its prompt.
+  OutputFormat output;
 };
 
 struct CompletionRequest {
@@ -85,7 +86,9 @@ struct CallDelta {
   int index = 0;   // Within the reply, from 0.
   std::string id;  // With the name, in the call's first delta and no other.
   std::string name;
-  std::string arguments;  // A fragment. Those of a complete call join to a JSON object.
+  // A fragment. Those of a complete call join to a JSON object, unless the model broke off or
+  // wrote what has no sure repair.
+  std::string arguments;
   bool complete = false;  // In its last delta, unless the reply's length cuts the call short.
 };
 
@@ -99,6 +102,7 @@ struct ReplyDelta {
   std::vector<CallDelta> calls;
   std::optional<Ending> ending;  // In the reply's last delta.
   std::string stop_string;       // The one that matched, with Ending::stop_string.
+  int generated_tokens = 0;      // Of this reply, so far.
 
   [[nodiscard]] bool empty() const {
     return reasoning.empty() && text.empty() && tokens.empty() && calls.empty() && !ending;

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "chat/grammar/reply_grammar.h"
 
 namespace sloop {
 namespace {
@@ -25,7 +26,40 @@ ReplyDelta echo_of(const Tokenizer& tokenizer, const RawPrompt& prompt,
   return echo;
 }
 
+std::vector<int32_t> spelled_tokens_of(const Tokenizer& tokenizer, const CallMarkup& markup) {
+  std::vector<int32_t> tokens;
+  for (const std::string_view name : markup.special_tokens) {
+    if (const std::optional<int32_t> token = tokenizer.find(name)) {
+      tokens.push_back(*token);
+    }
+  }
+  return tokens;
+}
+
+// A reply that has fulfilled its grammar needs a token to end with. Random weights have none, and
+// get the null byte.
+std::vector<int32_t> grammar_stop_tokens(const ChatFormat& format) {
+  return format.stop_tokens().empty() ? std::vector<int32_t>{0} : format.stop_tokens();
+}
+
 }  // namespace
+
+GrammarCompiler make_grammar_compiler(const ChatFormat& format, const CallMarkup& markup) {
+  return GrammarCompiler([&format, &markup] {
+    const Tokenizer& tokenizer = format.tokenizer();
+    const OutputRules rules = {.spelled_tokens = spelled_tokens_of(tokenizer, markup)};
+    std::vector<int32_t> barred = grammar_stop_tokens(format);
+    barred.push_back(tokenizer.find(format.reasoning().open).value_or(-1));
+    barred.push_back(tokenizer.find(format.reasoning().close).value_or(-1));
+    GrammarCompiler::Vocabulary vocabulary(tokenizer.size());
+    for (int32_t token = 0; token < tokenizer.size(); ++token) {
+      if (rules.has_text(tokenizer, token) && std::ranges::count(barred, token) == 0) {
+        vocabulary[token] = tokenizer.bytes_of(token);
+      }
+    }
+    return vocabulary;
+  });
+}
 
 CompletionJob::CompletionJob(const ChatFormat& format, const PromptBuilder& builder,
                              int context_tokens, CompletionRequest request)
@@ -38,6 +72,11 @@ CompletionJob::CompletionJob(const ChatFormat& format, const PromptBuilder& buil
   }
   auto input = std::move(request_.input);
   if (const auto* raw = std::get_if<RawInput>(&input)) {
+    if (raw->output.kind != OutputFormat::Kind::text) {
+      const ToolChoice choice;
+      const ToolSet tools({});
+      set_grammar({&raw->output, &choice, &tools, &builder.call_markup()});
+    }
     for (const RawPrompt& prompt : raw->prompts) {
       add_raw(prompt, raw->echo);
     }
@@ -48,17 +87,58 @@ CompletionJob::CompletionJob(const ChatFormat& format, const PromptBuilder& buil
 }
 
 void CompletionJob::add_chat(ChatInput input) {
+  const Tokenizer& tokenizer = format_->tokenizer();
+  const CallMarkup& markup = builder_->call_markup();
   const std::optional<int> budget = input.thinking_budget;
   const size_t turns_since_question = count_turns_since_question(input.conversation);
+  const auto tools = std::make_shared<const ToolSet>(input.conversation.tools);
+  const ToolChoice choice = input.tool_choice;
+  const OutputFormat output = input.output;
+  const bool has_format = output.kind != OutputFormat::Kind::text;
+  const bool constrained = is_constrained(output, choice, *tools);
   Prompt prompt = builder_->build(std::move(input));
+  if (has_format && prompt.inside_answer) {
+    fail("an answer that is continued cannot be held to a format");
+  }
+
+  ReplyRules rules = {.output = {.reasoning = format_->reasoning(),
+                                 .inside_reasoning = prompt.inside_reasoning,
+                                 .inside_answer = prompt.inside_answer,
+                                 .spelled_tokens = spelled_tokens_of(tokenizer, markup)}};
+  if (!tools->all().empty() && choice.mode != ToolChoice::Mode::none) {
+    // A call in the reasoning would escape the grammar.
+    rules.calls = {.markup = &markup,
+                   .tools = tools,
+                   .parallel = choice.parallel,
+                   .only_at_start = has_format,
+                   .in_reasoning = !constrained};
+  }
+  if (constrained) {
+    const std::string_view close = format_->reasoning().close;
+    ends_.reasoning = prompt.inside_reasoning ? tokenizer.find(close) : std::nullopt;
+    set_grammar({&output, &choice, tools.get(), &markup, prompt.inside_reasoning,
+                 prompt.inside_reasoning && !ends_.reasoning ? close : ""});
+  }
+
   Request request = request_for(std::move(prompt.tokens));
   request.turn_ends = builder_->turn_ends(request.prompt, turns_since_question);
-  ReplyRules rules = {.inside_reasoning = prompt.inside_reasoning};
   if (budget && prompt.inside_reasoning) {
     request.budget = budget_of(*budget);
     rules.drop_later_tags = true;
   }
   add_choices(std::move(request), std::move(rules), std::nullopt);
+}
+
+void CompletionJob::set_grammar(const ReplyDemands& demands) {
+  grammar_ = write_reply_grammar(demands);
+  ends_.reply = grammar_stop_tokens(*format_);
+  std::ranges::copy(ends_.reply, std::back_inserter(request_.stop_tokens));
+}
+
+void CompletionJob::constrain(const CompiledGrammar& grammar) {
+  for (Request& request : requests_) {
+    request.constraint = make_constraint(grammar, ends_);
+  }
 }
 
 void CompletionJob::add_raw(const RawPrompt& prompt, bool echo) {
@@ -78,7 +158,7 @@ void CompletionJob::add_raw(const RawPrompt& prompt, bool echo) {
   }
   // Evaluation harnesses count on a score for the token that ends a reply. The engine gives none
   // for a stop token, so it is left to the reader to stop there.
-  if (request.logprobs) {
+  if (request.logprobs && grammar_.empty()) {
     request.stop_tokens.clear();
   }
   add_choices(std::move(request), {.raw = true}, opening);
@@ -112,52 +192,58 @@ Request CompletionJob::request_for(std::vector<int32_t> prompt) const {
 
 TokenBudget CompletionJob::budget_of(int tokens) const {
   const Tokenizer& tokenizer = format_->tokenizer();
-  const std::optional<int32_t> close = tokenizer.find(kCloseReasoning);
+  const ReasoningMarkup& reasoning = format_->reasoning();
+  const std::optional<int32_t> close = tokenizer.find(reasoning.close);
   if (!close) {
-    fail("a thinking token budget needs a model that has {} as one token", kCloseReasoning);
+    fail("a thinking token budget needs a model that has {} as one token", reasoning.close);
   }
-  return {tokens, *close, tokenizer.encode(fmt::format("\n{}\n\n", kCloseReasoning))};
+  return {tokens, *close, tokenizer.encode(fmt::format("\n{}{}", reasoning.close, reasoning.gap))};
 }
 
-ReplyDelta CompletionJob::read(Event event) {
+std::vector<ReplyDelta> CompletionJob::read(Event event) {
   Reply& reply = replies_.at(event.tag);
   reply.cached_tokens = std::max(reply.cached_tokens, event.cached_tokens);
-
-  ReplyDelta delta;
-  if (reply.echo) {
-    for (TokenLogprobs& logprobs : event.prompt_logprobs) {
-      reply.echo->tokens.at(reply.echo_scored++).logprobs = std::move(logprobs);
-    }
-    if (!event.tokens.empty() || event.finish) {
-      delta = *std::exchange(reply.echo, std::nullopt);
-    }
-  }
-  delta.index = static_cast<int>(event.tag);
-
   for (size_t index = 0; index < event.tokens.size(); ++index) {
     std::optional<TokenLogprobs> logprobs;
     if (index < event.logprobs.size()) {
       logprobs = std::move(event.logprobs[index]);
     }
-    reply.reader.push(event.tokens[index], std::move(logprobs), delta);
+    reply.reader.push(event.tokens[index], std::move(logprobs));
   }
-  if (event.finish) {
+  if (const std::optional<Finish>& finish = event.finish) {
     --unfinished_;
-    read_finish(*event.finish, reply.reader, delta);
+    timings_.first_token_seconds =
+        std::max(timings_.first_token_seconds, finish->first_token_seconds);
+    timings_.total_seconds = std::max(timings_.total_seconds, finish->total_seconds);
+    read_finish(*finish, reply.reader);
   }
-  return delta;
+
+  std::vector<ReplyDelta> deltas = reply.reader.take();
+  if (reply.echo) {
+    for (TokenLogprobs& logprobs : event.prompt_logprobs) {
+      reply.echo->tokens.at(reply.echo_scored++).logprobs = std::move(logprobs);
+    }
+    if (!event.tokens.empty() || event.finish) {
+      deltas.insert(deltas.begin(), *std::exchange(reply.echo, std::nullopt));
+    }
+  }
+  for (ReplyDelta& delta : deltas) {
+    delta.index = static_cast<int>(event.tag);
+    delta.generated_tokens = reply.reader.generated_tokens();
+  }
+  return deltas;
 }
 
-void CompletionJob::read_finish(const Finish& finish, ReplyReader& reader, ReplyDelta& delta) {
+void CompletionJob::read_finish(const Finish& finish, ReplyReader& reader) {
   if (reader.ended()) {
     return;
   }
   switch (finish.reason) {
     case FinishReason::stop_token:
-      return reader.push(finish.stop_token, std::nullopt, delta);
+      return reader.push(finish.stop_token, std::nullopt);
     case FinishReason::max_tokens:
     case FinishReason::context_full:
-      return reader.finish(Ending::length, delta);
+      return reader.finish(Ending::length);
     case FinishReason::cancelled:
       fail("the request was cancelled before its reply was complete");
     case FinishReason::failed:
@@ -166,7 +252,7 @@ void CompletionJob::read_finish(const Finish& finish, ReplyReader& reader, Reply
 }
 
 Usage CompletionJob::usage() const {
-  Usage usage;
+  Usage usage = timings_;
   for (size_t index = 0; index < replies_.size(); ++index) {
     const Reply& reply = replies_[index];
     if (index % request_.choices == 0) {

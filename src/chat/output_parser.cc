@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <utility>
 
+#include "chat/calls/scanner.h"
+
 namespace sloop {
 namespace {
-
-constexpr std::string_view kSpaces = " \t\r\n";
 
 // Takes off and returns the leading run of `characters`.
 std::string take_leading(std::string& text, std::string_view characters) {
@@ -15,33 +15,31 @@ std::string take_leading(std::string& text, std::string_view characters) {
   return run;
 }
 
-// How many of the text's last bytes may be the start of the tag.
-size_t unfinished_tag_size(std::string_view text, std::string_view tag) {
-  size_t size = std::min(text.size(), tag.size() - 1);
-  while (!text.ends_with(tag.substr(0, size))) {
-    --size;
-  }
-  return size;
-}
-
 }  // namespace
 
-OutputParser::OutputParser(const Tokenizer& tokenizer, bool inside_reasoning)
+bool OutputRules::has_text(const Tokenizer& tokenizer, int32_t token) const {
+  return !tokenizer.is_special(token) || std::ranges::count(spelled_tokens, token) > 0;
+}
+
+OutputParser::OutputParser(const Tokenizer& tokenizer, OutputRules rules)
     : tokenizer_(&tokenizer),
+      rules_(std::move(rules)),
       decoder_(tokenizer),
-      open_token_(tokenizer.find(kOpenReasoning)),
-      close_token_(tokenizer.find(kCloseReasoning)),
-      state_(inside_reasoning ? State::reasoning_start : State::start) {}
+      open_token_(tokenizer.find(rules_.reasoning.open)),
+      close_token_(tokenizer.find(rules_.reasoning.close)),
+      state_(rules_.inside_reasoning ? State::reasoning_start
+             : rules_.inside_answer  ? State::answer
+                                     : State::start) {}
 
 OutputDelta OutputParser::push(int32_t token) {
   OutputDelta delta;
-  const bool is_reasoning = state_ == State::reasoning_start || state_ == State::reasoning;
+  const bool is_reasoning = state_ > State::start && state_ < State::answer_start;
   if (token == open_token_ && state_ == State::start) {
-    change_state(State::reasoning_start);
+    change_state(State::label);
   } else if (token == close_token_ && is_reasoning) {
     delta = finish();
     change_state(State::answer_start);
-  } else if (!tokenizer_->is_special(token)) {
+  } else if (rules_.has_text(*tokenizer_, token)) {
     pending_ += decoder_.push(token);
     advance(delta);
   }
@@ -55,7 +53,7 @@ OutputDelta OutputParser::finish() {
   if (state_ == State::start) {
     begin_answer();
     advance(delta);
-  } else if (state_ == State::reasoning) {
+  } else if (state_ == State::label || state_ == State::reasoning) {
     give_reasoning(pending_.size(), delta);
   }
   return delta;
@@ -65,6 +63,9 @@ OutputDelta OutputParser::finish() {
 void OutputParser::advance(OutputDelta& delta) {
   if (state_ == State::start) {
     read_start();
+  }
+  if (state_ == State::label) {
+    read_label();
   }
   if (state_ == State::reasoning_start) {
     take_leading(pending_, kSpaces);
@@ -84,12 +85,21 @@ void OutputParser::advance(OutputDelta& delta) {
 
 void OutputParser::read_start() {
   spaces_ += take_leading(pending_, kSpaces);
-  const bool may_be_tag = open_token_ ? pending_.empty() : kOpenReasoning.starts_with(pending_);
-  if (!open_token_ && pending_.starts_with(kOpenReasoning)) {
-    pending_.erase(0, kOpenReasoning.size());
-    change_state(State::reasoning_start);
+  const bool may_be_tag =
+      open_token_ ? pending_.empty() : rules_.reasoning.open.starts_with(pending_);
+  if (!open_token_ && pending_.starts_with(rules_.reasoning.open)) {
+    pending_.erase(0, rules_.reasoning.open.size());
+    change_state(State::label);
   } else if (!may_be_tag) {
     begin_answer();
+  }
+}
+
+void OutputParser::read_label() {
+  Scanner input = {.text = pending_};
+  if (input.take(rules_.reasoning.label) != Match::undecided) {
+    pending_.erase(0, input.position);
+    change_state(State::reasoning_start);
   }
 }
 
@@ -102,12 +112,12 @@ void OutputParser::begin_answer() {
 void OutputParser::read_reasoning(OutputDelta& delta) {
   if (close_token_) {
     give_reasoning(pending_.size(), delta);
-  } else if (const size_t tag = pending_.find(kCloseReasoning); tag != std::string::npos) {
+  } else if (const size_t tag = pending_.find(rules_.reasoning.close); tag != std::string::npos) {
     give_reasoning(tag, delta);
-    pending_.erase(0, kCloseReasoning.size());
+    pending_.erase(0, rules_.reasoning.close.size());
     change_state(State::answer_start);
   } else {
-    give_reasoning(pending_.size() - unfinished_tag_size(pending_, kCloseReasoning), delta);
+    give_reasoning(Scanner{.text = pending_}.take_until(rules_.reasoning.close).size(), delta);
   }
 }
 

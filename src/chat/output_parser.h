@@ -3,15 +3,23 @@
 #include <cstdint>
 #include <optional>
 #include <string>
-#include <string_view>
+#include <vector>
 
+#include "chat/reasoning_markup.h"
 #include "text/tokenizer/stream_decoder.h"
 #include "text/tokenizer/tokenizer.h"
 
 namespace sloop {
 
-inline constexpr std::string_view kOpenReasoning = "<think>";
-inline constexpr std::string_view kCloseReasoning = "</think>";
+struct OutputRules {
+  ReasoningMarkup reasoning = kThinkTags;
+  // Where the prompt has left off.
+  bool inside_reasoning = false;
+  bool inside_answer = false;
+  std::vector<int32_t> spelled_tokens;  // Special ones that are text all the same.
+
+  [[nodiscard]] bool has_text(const Tokenizer& tokenizer, int32_t token) const;
+};
 
 // New output, in valid UTF-8. Where both are set, the reasoning came first.
 struct OutputDelta {
@@ -24,24 +32,25 @@ struct OutputDelta {
 // the very start opens reasoning.
 class OutputParser {
  public:
-  // `inside_reasoning` is the prompt's.
-  OutputParser(const Tokenizer& tokenizer, bool inside_reasoning);
+  OutputParser(const Tokenizer& tokenizer, OutputRules rules);
 
   OutputDelta push(int32_t token);
   // Gives what was held back.
   OutputDelta finish();
 
  private:
-  enum class State { start, reasoning_start, reasoning, answer_start, answer };
+  enum class State { start, label, reasoning_start, reasoning, answer_start, answer };
 
   void advance(OutputDelta& delta);
   void read_start();
+  void read_label();
   void read_reasoning(OutputDelta& delta);
   void begin_answer();
   void give_reasoning(size_t size, OutputDelta& delta);
   void change_state(State state);
 
   const Tokenizer* tokenizer_;
+  OutputRules rules_;
   StreamDecoder decoder_;
   // Where a tag is one token, its letters spelled out in other tokens are only text.
   std::optional<int32_t> open_token_;

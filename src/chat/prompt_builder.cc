@@ -4,7 +4,8 @@
 #include <cstdlib>
 #include <utility>
 
-#include "chat/output_parser.h"
+#include "chat/calls/tool_history.h"
+#include "chat/grammar/reply_grammar.h"
 #include "text/jinja/json_values.h"
 #include "text/jinja/printing.h"
 
@@ -69,30 +70,39 @@ size_t count_turns_since_question(const Conversation& conversation) {
 PromptBuilder::PromptBuilder(const ChatFormat& format)
     : format_(&format),
       keeps_later_instructions_(probe_later_instructions()),
-      model_opens_reasoning_(probe_model_opens_reasoning()),
+      thinks_when_asked_(probe_thinks(Thinking::on)),
+      thinks_by_default_(probe_thinks(Thinking::model_default)),
+      calls_(probe_calls()),
       efforts_(probe_efforts()),
       turn_mark_(probe_turn_mark()) {}
 
 Abilities PromptBuilder::abilities() const {
-  const std::string off = try_render(question(Thinking::off)).value_or("");
-  const std::string on = try_render(question(Thinking::on)).value_or("");
-  return {.tools = format_->has_template(), .thinking = on != off};
+  return {.tools = format_->has_template(), .thinking = thinks_when_asked_};
 }
 
 Prompt PromptBuilder::build(ChatInput input) const {
   Conversation& conversation = input.conversation;
+  conversation.messages = tidy_tool_history(std::move(conversation.messages), call_markup());
   if (!keeps_later_instructions_) {
     conversation.messages = fold_later_instructions(std::move(conversation.messages));
   }
   if (input.effort && !efforts_.empty()) {
     set_effort(conversation, nearest_effort(*input.effort));
   }
-  Prompt prompt = format_->encode(conversation);
+  Prompt prompt = format_->encode(conversation, calls_.is_spelled ? calls_.markup : nullptr);
 
-  // A budget can close only reasoning that is known to be open.
-  if (input.thinking_budget && model_opens_reasoning_ && conversation.open_reply &&
-      conversation.thinking != Thinking::off) {
-    const auto tag = format_->tokenizer().encode(fmt::format("{}\n", kOpenReasoning));
+  // Some templates leave the tag to the model. A budget can close only reasoning that is known to
+  // be open, and a grammar can wait only for that.
+  const bool thinks = conversation.thinking == Thinking::on
+                          ? thinks_when_asked_
+                          : conversation.thinking == Thinking::model_default && thinks_by_default_;
+  if (thinks && conversation.open_reply && !conversation.continue_reply &&
+      !prompt.inside_reasoning &&
+      (input.thinking_budget ||
+       is_constrained(input.output, input.tool_choice, ToolSet(conversation.tools)))) {
+    const ReasoningMarkup& reasoning = format_->reasoning();
+    const auto tag =
+        format_->tokenizer().encode(fmt::format("{}{}\n", reasoning.open, reasoning.label));
     prompt.tokens.insert(prompt.tokens.end(), tag.begin(), tag.end());
     prompt.inside_reasoning = true;
   }
@@ -139,11 +149,34 @@ bool PromptBuilder::probe_later_instructions() const {
   return text.find(kInstruction, text.find(kQuestion)) != std::string::npos;
 }
 
-bool PromptBuilder::probe_model_opens_reasoning() const {
-  const std::string on = try_render(question(Thinking::on)).value_or("");
-  const std::string off = try_render(question(Thinking::off)).value_or("");
-  return on.find(kOpenReasoning) == std::string::npos &&
-         off.find(kCloseReasoning) != std::string::npos;
+bool PromptBuilder::probe_thinks(Thinking thinking) const {
+  const ReasoningMarkup& reasoning = format_->reasoning();
+  return (format_->template_mentions(reasoning.open) ||
+          format_->template_mentions(reasoning.close)) &&
+         try_render(question(thinking)) != try_render(question(Thinking::off));
+}
+
+PromptBuilder::Calls PromptBuilder::probe_calls() const {
+  Conversation conversation = question();
+  conversation.tools = {
+      R"({"type": "function", "function": {"name": "f", "description": "tool-probe",
+      "parameters": {"type": "object", "properties": {"k": {"type": "string"}}}}})"};
+  conversation.messages.push_back(
+      {.role = Role::assistant, .tool_calls = {{"1", "f", R"({"k": "v"})"}}});
+  conversation.messages.push_back(
+      {.role = Role::tool, .content = {{.value = "result-probe"}}, .tool_call_id = "1"});
+  const std::string text = try_render(conversation).value_or("");
+  const auto shows = [&](std::string_view part) { return text.find(part) != std::string::npos; };
+  for (const CallMarkup* markup :
+       {&kQwenTagCalls, &kQwenJsonCalls, &kMiniCpmCalls, &kGemmaCalls, &kLlamaCalls, &kPhiCalls}) {
+    if (shows(markup->evidence) && shows("tool-probe") && shows("result-probe")) {
+      return {markup, false};
+    }
+    if (markup->wording != nullptr && format_->template_mentions(markup->evidence)) {
+      return {markup, true};
+    }
+  }
+  return {&kQwenJsonCalls, true};
 }
 
 std::vector<Effort> PromptBuilder::probe_efforts() const {

@@ -9,25 +9,27 @@ StopMatcher::StopMatcher(std::vector<std::string> stops) : stops_(std::move(stop
 }
 
 std::string StopMatcher::push(std::string_view piece) {
-  if (matched_) {
+  if (matched()) {
     return "";
   }
   held_ += piece;
-  const size_t match = find_match();
-  matched_ = match != std::string::npos;
-  std::string text = held_.substr(0, matched_ ? match : find_unfinished_match());
-  held_.erase(0, matched_ ? held_.size() : text.size());
+  const auto [begin, end] = find_match();
+  if (begin != std::string::npos) {
+    match_ = held_.substr(begin, end - begin);
+  }
+  std::string text = held_.substr(0, matched() ? begin : find_unfinished_match());
+  held_.erase(0, matched() ? held_.size() : text.size());
   return text;
 }
 
-size_t StopMatcher::find_match() const {
+std::pair<size_t, size_t> StopMatcher::find_match() const {
   std::pair end_and_begin(std::string::npos, std::string::npos);
   for (const std::string& stop : stops_) {
     if (const size_t begin = held_.find(stop); begin != std::string::npos) {
       end_and_begin = std::min(end_and_begin, {begin + stop.size(), begin});
     }
   }
-  return end_and_begin.second;
+  return {end_and_begin.second, end_and_begin.first};
 }
 
 size_t StopMatcher::find_unfinished_match() const {

@@ -17,15 +17,17 @@ class StopMatcher {
   // Returns what was held back.
   std::string finish() { return std::exchange(held_, {}); }
 
-  [[nodiscard]] bool matched() const { return matched_; }
+  [[nodiscard]] bool matched() const { return !match_.empty(); }
+  [[nodiscard]] const std::string& match() const { return match_; }
 
  private:
-  [[nodiscard]] size_t find_match() const;
+  // Its begin and its end.
+  [[nodiscard]] std::pair<size_t, size_t> find_match() const;
   [[nodiscard]] size_t find_unfinished_match() const;
 
   std::vector<std::string> stops_;
   std::string held_;
-  bool matched_ = false;
+  std::string match_;
 };
 
 }  // namespace sloop

@@ -31,6 +31,9 @@ struct RunOptions {
   std::optional<std::string> prompt_file;
   std::optional<std::string> messages_file;
   std::optional<std::string> system;
+  bool json = false;
+  std::optional<std::string> schema_file;
+  std::optional<std::string> tool_choice;  // auto, none, required or a tool's name.
   Thinking thinking = Thinking::model_default;
   int max_tokens = 0;  // 0: no limit.
   SamplingFlags sampling;

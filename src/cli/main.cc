@@ -215,6 +215,13 @@ void add_run(CLI::App& app, Arguments& arguments) {
   prompt->excludes(prompt_file)->excludes(messages);
   prompt_file->excludes(messages);
   add_text(command, "--system", "TEXT", options.system, "A system message");
+  CLI::Option* json = command.add_flag("--json", options.json, "Answer with a JSON object");
+  add_text(command, "--json-schema", "FILE", options.schema_file,
+           "Answer with JSON that fits this schema")
+      ->excludes(json);
+  add_text(command, "--tool-choice", "CHOICE", options.tool_choice,
+           "For the tools of --messages: auto, none, required or a name (auto)")
+      ->needs(messages);
   add_number<int>(command, "--max-tokens", options.max_tokens, {1, std::numeric_limits<int>::max()},
                   "The longest reply, reasoning included (no limit)");
   CLI::Option* no_think = command.add_flag_callback(

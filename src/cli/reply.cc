@@ -2,10 +2,10 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
+#include <utility>
 
 #include "base/error.h"
-#include "chat/output_parser.h"
+#include "chat/calls/loose_json.h"
 #include "cli/console.h"
 #include "cli/interrupt.h"
 
@@ -15,31 +15,47 @@ namespace {
 // How often Ctrl-C is looked for while nothing comes.
 constexpr std::chrono::milliseconds kPatience{20};
 
-// The length of the prompt up to its last stop token. The next prompt may part from it soon after,
-// since a template drops the reasoning tags of earlier replies.
-int last_turn_end(const ChatFormat& format, const std::vector<int32_t>& prompt) {
-  const std::vector<int32_t>& stops = format.stop_tokens();
-  const auto last = std::find_first_of(prompt.rbegin(), prompt.rend(), stops.begin(), stops.end());
-  return static_cast<int>(prompt.rend() - last);
-}
-
-void print(const OutputDelta& delta, Reply& reply) {
-  write_aside(delta.reasoning);
-  reply.reasoning += delta.reasoning;
-  if (!delta.answer.empty() && reply.answer.empty() && !reply.reasoning.empty()) {
-    write_aside("\n\n");
+class Printer {
+ public:
+  void print(const ReplyDelta& delta) {
+    write_aside(delta.reasoning);
+    reply.reasoning += delta.reasoning;
+    write(delta.text);
+    reply.answer += delta.text;
+    for (const CallDelta& call : delta.calls) {
+      if (!call.name.empty()) {
+        write(fmt::format(R"({}{{"name": "{}", "arguments": )", line_is_open_ ? "\n" : "",
+                          escape_json(call.name)));
+      }
+      write(call.arguments + (call.complete ? "}\n" : ""));
+    }
   }
-  write_result(delta.answer);
-  reply.answer += delta.answer;
-}
 
-void end_line(const Reply& reply) {
-  if (!reply.answer.empty()) {
-    write_result(reply.answer.ends_with('\n') ? "" : "\n");
-  } else if (!reply.reasoning.empty()) {
-    write_aside("\n");
+  void end_line() const {
+    if (line_is_open_) {
+      write_result("\n");
+    } else if (!has_written_ && !reply.reasoning.empty()) {
+      write_aside("\n");
+    }
   }
-}
+
+  Reply reply;
+
+ private:
+  void write(const std::string& text) {
+    if (text.empty()) {
+      return;
+    }
+    if (!std::exchange(has_written_, true) && !reply.reasoning.empty()) {
+      write_aside("\n\n");
+    }
+    write_result(text);
+    line_is_open_ = !text.ends_with('\n');
+  }
+
+  bool has_written_ = false;
+  bool line_is_open_ = false;
+};
 
 const char* why_it_ended(FinishReason reason) {
   switch (reason) {
@@ -76,19 +92,13 @@ std::string summary(const Request& request, int cached_tokens, const Finish& fin
 
 }  // namespace
 
-Reply stream_reply(Engine& engine, const ChatFormat& format, const Prompt& prompt,
-                   const ReplySettings& settings) {
+Reply stream_reply(Engine& engine, CompletionJob job) {
   const DeferredInterrupt interrupt;
   ProgressBar bar;
-  OutputParser parser(format.tokenizer(), prompt.inside_reasoning);
-  Reply reply;
+  Printer printer;
+  Reply& reply = printer.reply;
 
-  const Request request{
-      .prompt = prompt.tokens,
-      .turn_ends = {last_turn_end(format, prompt.tokens)},
-      .sampling = settings.sampling,
-      .stop_tokens = format.stop_tokens(),
-      .max_tokens = settings.max_tokens > 0 ? std::optional(settings.max_tokens) : std::nullopt};
+  const Request request = job.take_requests().front();
   const auto inbox = std::make_shared<Inbox>();
   const RequestId id = engine.submit({request}, inbox).front();
   const auto is_interrupted = [&] {
@@ -107,19 +117,19 @@ Reply stream_reply(Engine& engine, const ChatFormat& format, const Prompt& promp
         bar.show("reading the prompt", static_cast<double>(event.prompt_done) /
                                            static_cast<double>(request.prompt.size()));
       }
-      for (const int32_t token : event.tokens) {
-        if (!is_interrupted()) {
+      last = std::move(event);
+      const bool has_failed = last.finish && last.finish->reason == FinishReason::failed;
+      if (!is_interrupted() && !has_failed) {
+        for (const ReplyDelta& delta : job.read(last)) {
           bar.erase();
-          print(parser.push(token), reply);
+          printer.print(delta);
         }
       }
-      last = std::move(event);
     }
   }
 
   bar.erase();
-  print(parser.finish(), reply);
-  end_line(reply);
+  printer.end_line();
   Finish& finish = *last.finish;
   if (finish.reason == FinishReason::failed) {
     fail("{}", finish.error);

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "chat/chat_format.h"
+#include "chat/completion_job.h"
 #include "engine/engine.h"
 
 namespace sloop::cli {
@@ -13,13 +13,8 @@ struct Reply {
   bool interrupted = false;
 };
 
-struct ReplySettings {
-  SamplingSettings sampling;
-  int max_tokens = 0;
-};
-
-// Streams the answer to stdout, and the reasoning and the timings to stderr. Ctrl-C ends it early.
-Reply stream_reply(Engine& engine, const ChatFormat& format, const Prompt& prompt,
-                   const ReplySettings& settings);
+// Streams the answer to stdout, then each tool call as a line of JSON. The reasoning and the
+// timings go to stderr. Ctrl-C ends it early.
+Reply stream_reply(Engine& engine, CompletionJob job);
 
 }  // namespace sloop::cli

@@ -1,4 +1,6 @@
+#include <limits>
 #include <random>
+#include <utility>
 
 #include "base/error.h"
 #include "base/json_file.h"
@@ -18,7 +20,7 @@ constexpr int kRandomReplyTokens = 128;
 // Recurrent states that a chat keeps, to resume from in its next turn.
 constexpr int kChatSnapshots = 3;
 
-ReplySettings reply_settings(const OpenedModel& opened, const RunOptions& options) {
+CompletionRequest reply_settings(const OpenedModel& opened, const RunOptions& options) {
   const SamplingSettings& defaults = opened.chat_format().sampling_defaults();
   const SamplingFlags& flags = options.sampling;
   const bool endless = options.max_tokens == 0 && opened.options().random_weights;
@@ -33,7 +35,9 @@ ReplySettings reply_settings(const OpenedModel& opened, const RunOptions& option
                    .repetition_penalty =
                        flags.repetition_penalty.value_or(defaults.repetition_penalty),
                    .seed = flags.seed.value_or(std::random_device()())},
-      .max_tokens = endless ? kRandomReplyTokens : options.max_tokens,
+      .max_tokens = options.max_tokens > 0 ? options.max_tokens
+                    : endless              ? std::optional(kRandomReplyTokens)
+                                           : std::nullopt,
   };
 }
 
@@ -64,21 +68,84 @@ Conversation read_conversation(const RunOptions& options) {
   return conversation;
 }
 
+OutputFormat read_output_format(const RunOptions& options) {
+  if (options.schema_file) {
+    return {OutputFormat::Kind::json_schema, read_text_file(*options.schema_file)};
+  }
+  return {options.json ? OutputFormat::Kind::json_object : OutputFormat::Kind::text};
+}
+
+ToolChoice read_tool_choice(const std::string& choice) {
+  if (choice == "auto" || choice == "none") {
+    return {choice == "auto" ? ToolChoice::Mode::automatic : ToolChoice::Mode::none};
+  }
+  return {ToolChoice::Mode::required,
+          choice == "required" ? std::vector<std::string>() : std::vector{choice}};
+}
+
+// Makes the job of each reply, as the options ask.
+class Jobs {
+ public:
+  Jobs(const OpenedModel& opened, const RunOptions& options, OutputFormat output)
+      : format_(&opened.chat_format()),
+        options_(&options),
+        output_(std::move(output)),
+        settings_(reply_settings(opened, options)),
+        builder_(*format_),
+        compiler_(make_grammar_compiler(*format_, builder_.call_markup())) {}
+
+  CompletionJob answer(const Conversation& conversation) {
+    return make(ChatInput{.conversation = conversation,
+                          .tool_choice = read_tool_choice(options_->tool_choice.value_or("auto")),
+                          .output = output_});
+  }
+
+  CompletionJob continuation(const std::string& text) {
+    return make(RawInput{.prompts = {text}, .output = output_});
+  }
+
+ private:
+  CompletionJob make(std::variant<ChatInput, RawInput> input) {
+    CompletionRequest request = settings_;
+    request.input = std::move(input);
+    try {
+      // The engine refuses a prompt that is too long, in a user's terms.
+      CompletionJob job(*format_, builder_, std::numeric_limits<int>::max(), std::move(request));
+      if (!job.grammar().empty()) {
+        job.constrain(*compiler_.compile(job.grammar()));
+      }
+      return job;
+    } catch (const SchemaError& error) {
+      fail(
+          "{}: {}",
+          error.tool ? fmt::format("tool {}", *error.tool + 1) : options_->schema_file.value_or(""),
+          error.what());
+    }
+  }
+
+  const ChatFormat* format_;
+  const RunOptions* options_;
+  OutputFormat output_;
+  CompletionRequest settings_;
+  PromptBuilder builder_;
+  GrammarCompiler compiler_;
+};
+
 int answer_once(const OpenedModel& opened, const Conversation& conversation,
-                const RunOptions& options) {
-  const ChatFormat& format = opened.chat_format();
-  const bool continues = !format.has_template() && !options.messages_file && !options.system;
-  const Prompt prompt = continues
-                            ? format.encode_completion(conversation.messages[0].content[0].value)
-                            : format.encode(conversation);
-  const ReplySettings settings = reply_settings(opened, options);
+                const RunOptions& options, Jobs& jobs) {
+  const bool continues =
+      !opened.chat_format().has_template() && !options.messages_file && !options.system;
+  CompletionJob job = continues ? jobs.continuation(conversation.messages[0].content[0].value)
+                                : jobs.answer(conversation);
+  const std::vector<int32_t>& prompt = job.requests().front().prompt;
+  const int max_tokens = job.requests().front().max_tokens.value_or(0);
 
   EngineOptions sizes = opened.options().engine;
   MemoryPlan plan = plan_memory(opened.model(), sizes);
-  check_prompt(prompt.tokens, opened.model(), plan.options);
+  check_prompt(prompt, opened.model(), plan.options);
   // Unless a context was asked for, take memory only for what this reply can reach.
-  const auto reach = static_cast<int64_t>(prompt.tokens.size()) + settings.max_tokens;
-  if (sizes.context_tokens == 0 && settings.max_tokens > 0 && reach < plan.options.context_tokens) {
+  const auto reach = static_cast<int64_t>(prompt.size()) + max_tokens;
+  if (sizes.context_tokens == 0 && max_tokens > 0 && reach < plan.options.context_tokens) {
     sizes.context_tokens = static_cast<int>(reach);
     plan = plan_memory(opened.model(), sizes);
   }
@@ -87,14 +154,13 @@ int answer_once(const OpenedModel& opened, const Conversation& conversation,
   if (continues) {
     write_notice("this model has no chat template, so it continues the prompt");
   }
-  return stream_reply(*engine, format, prompt, settings).interrupted ? kInterruptedStatus : 0;
+  return stream_reply(*engine, std::move(job)).interrupted ? kInterruptedStatus : 0;
 }
 
 // Answers the last message and adds the reply, or takes the message back if Ctrl-C left no answer.
 // Returns whether the reply ran to its end.
-bool take_turn(Engine& engine, const ChatFormat& format, const ReplySettings& settings,
-               Conversation& conversation) {
-  const Reply reply = stream_reply(engine, format, format.encode(conversation), settings);
+bool take_turn(Engine& engine, Jobs& jobs, Conversation& conversation) {
+  const Reply reply = stream_reply(engine, jobs.answer(conversation));
   if (reply.interrupted && reply.answer.empty()) {
     conversation.messages.pop_back();
   } else {
@@ -106,13 +172,11 @@ bool take_turn(Engine& engine, const ChatFormat& format, const ReplySettings& se
   return !reply.interrupted;
 }
 
-int chat(const OpenedModel& opened, const Conversation& opening, const RunOptions& options) {
-  const ChatFormat& format = opened.chat_format();
-  if (!format.has_template()) {
+int chat(const OpenedModel& opened, const Conversation& opening, Jobs& jobs) {
+  if (!opened.chat_format().has_template()) {
     fail("{} has no chat template; give it a text to continue with --prompt",
          opened.options().model);
   }
-  const ReplySettings settings = reply_settings(opened, options);
   EngineOptions sizes = opened.options().engine;
   sizes.snapshots = kChatSnapshots;
   const auto engine = load_engine(opened, plan_memory(opened.model(), sizes), {});
@@ -133,7 +197,7 @@ int chat(const OpenedModel& opened, const Conversation& opening, const RunOption
     }
     conversation.messages.push_back(text_message(Role::user, *text));
     try {
-      if (!take_turn(*engine, format, settings, conversation) && !reader.is_interactive()) {
+      if (!take_turn(*engine, jobs, conversation) && !reader.is_interactive()) {
         return kInterruptedStatus;
       }
     } catch (const Error& error) {
@@ -151,9 +215,11 @@ int chat(const OpenedModel& opened, const Conversation& opening, const RunOption
 
 int run(const OpenOptions& open_options, const RunOptions& options) {
   const Conversation conversation = read_conversation(options);
+  OutputFormat output = read_output_format(options);
   const OpenedModel opened = open_model(open_options, TextUse::chat);
+  Jobs jobs(opened, options, std::move(output));
   const bool once = options.prompt || options.prompt_file || options.messages_file;
-  return once ? answer_once(opened, conversation, options) : chat(opened, conversation, options);
+  return once ? answer_once(opened, conversation, options, jobs) : chat(opened, conversation, jobs);
 }
 
 }  // namespace sloop::cli

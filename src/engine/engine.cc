@@ -46,11 +46,15 @@ class Engine::Loop {
 
   [[nodiscard]] const MemoryPlan& plan() const { return plan_; }
 
-  std::vector<RequestId> submit(std::vector<Request> requests,
-                                const std::shared_ptr<Inbox>& inbox) {
+  void check(const std::vector<Request>& requests) const {
     for (const Request& request : requests) {
       check_request(request, runner_.model(), plan_.options);
     }
+  }
+
+  std::vector<RequestId> submit(std::vector<Request> requests,
+                                const std::shared_ptr<Inbox>& inbox) {
+    check(requests);
     std::vector<RequestId> ids;
     const std::scoped_lock lock(mutex_);
     check_room(requests.size());
@@ -263,6 +267,10 @@ Engine::~Engine() = default;
 
 const MemoryPlan& Engine::plan() const {
   return loop_->plan();
+}
+
+void Engine::check(const std::vector<Request>& requests) const {
+  loop_->check(requests);
 }
 
 std::vector<RequestId> Engine::submit(std::vector<Request> requests,

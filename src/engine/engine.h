@@ -32,6 +32,8 @@ class Engine {
   // Accepts all of the requests, or throws a Refusal and accepts none. Each accepted request ends
   // with exactly one event that has `finish`. Requests that begin alike share that work.
   std::vector<RequestId> submit(std::vector<Request> requests, const std::shared_ptr<Inbox>& inbox);
+  // Throws the Refusal that submit() would for a request that is invalid or too long.
+  void check(const std::vector<Request>& requests) const;
   // Ends a request after the step that is under way. One that has ended is left alone.
   void cancel(RequestId id);
   // Refuses new requests from now on. Accepted ones run on.

@@ -16,7 +16,7 @@ using testing::ThrowsMessage;
 
 OutputDelta parse(std::string_view output, bool inside_reasoning) {
   const auto tokenizer = make_byte_tokenizer();
-  OutputParser parser(*tokenizer, inside_reasoning);
+  OutputParser parser(*tokenizer, {.inside_reasoning = inside_reasoning});
   OutputDelta whole;
   const auto add = [&](const OutputDelta& delta) {
     whole.reasoning += delta.reasoning;
@@ -52,7 +52,7 @@ TEST(OutputParser, LosesNothingWhenCutShort) {
 
 TEST(OutputParser, HoldsBackOnlyWhatMayBeATag) {
   const auto tokenizer = make_byte_tokenizer();
-  OutputParser parser(*tokenizer, true);
+  OutputParser parser(*tokenizer, {.inside_reasoning = true});
   EXPECT_EQ(parser.push('a').reasoning, "a");
   EXPECT_EQ(parser.push('<').reasoning, "");
   EXPECT_EQ(parser.push('b').reasoning, "<b");

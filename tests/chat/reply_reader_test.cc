@@ -57,11 +57,11 @@ TEST(ReplyReader, ScoresExactlyTheBytesOfTheAnswer) {
         reasoning.empty() ? answer : fmt::format("<think>\n{}\n</think>\n\n{}", reasoning, answer);
 
     ReplyReader reader(*tokenizer, {.stop_strings = stops});
-    ReplyDelta reply;
     for (const int32_t token : tokenizer->encode(output)) {
-      reader.push(token, TokenLogprobs(), reply);
+      reader.push(token, TokenLogprobs());
     }
-    reader.finish(Ending::length, reply);
+    reader.finish(Ending::length);
+    const ReplyDelta reply = reader.take().at(0);
 
     std::string scored;
     for (const ScoredToken& token : reply.tokens) {

@@ -7,6 +7,7 @@
 #include "chat/chat_format.h"
 #include "chat/messages_json.h"
 #include "chat/output_parser.h"
+#include "tests/chat/reply_driver.h"
 #include "text/jinja/access.h"
 #include "text/jinja/json_values.h"
 #include "text/jinja/printing.h"
@@ -81,7 +82,8 @@ Dict decode(const Tokenizer& tokenizer, const std::vector<int32_t>& tokens) {
 }
 
 Dict parse_reply(const Tokenizer& tokenizer, const Value& request) {
-  OutputParser parser(tokenizer, jinja::get_attribute(request, "inside_reasoning").truthy());
+  OutputParser parser(
+      tokenizer, {.inside_reasoning = jinja::get_attribute(request, "inside_reasoning").truthy()});
   OutputDelta whole;
   const auto add = [&](const OutputDelta& delta) {
     whole.reasoning += delta.reasoning;
@@ -104,12 +106,14 @@ Dict chat(const ChatFormat& format, const Value& request) {
       {{"ids", list_of(prompt.tokens)}, {"inside_reasoning", prompt.inside_reasoning}});
 }
 
-Dict answer(const Value& request, std::optional<ChatFormat>& format) {
+Dict answer(const Value& request, std::optional<ChatFormat>& format,
+            std::optional<ReplyDriver>& replies) {
   const std::string command = text_of(request, "command");
   if (command == "render") {
     return render(request);
   }
   if (command == "load") {
+    replies.reset();
     format = ChatFormat::load(text_of(request, "folder"));
     return describe(*format);
   }
@@ -134,6 +138,9 @@ Dict answer(const Value& request, std::optional<ChatFormat>& format) {
   if (command == "chat") {
     return chat(*format, request);
   }
+  if (command == "reply") {
+    return (replies ? *replies : replies.emplace(*format)).run(request);
+  }
   fail("unknown command {}", command);
 }
 
@@ -143,10 +150,11 @@ Dict answer(const Value& request, std::optional<ChatFormat>& format) {
 int main() {
   std::ios::sync_with_stdio(false);
   std::optional<sloop::ChatFormat> format;
+  std::optional<sloop::ReplyDriver> replies;
   for (std::string line; std::getline(std::cin, line);) {
     sloop::Dict result;
     try {
-      result = sloop::answer(sloop::jinja::value_from_json(line, "the request"), format);
+      result = sloop::answer(sloop::jinja::value_from_json(line, "the request"), format, replies);
     } catch (const sloop::Error& error) {
       result.set("error", sloop::String(error.what()));
     }

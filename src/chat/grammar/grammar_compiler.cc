@@ -1,0 +1,190 @@
+#include "chat/grammar/grammar_compiler.h"
+
+#include <xgrammar/xgrammar.h>
+
+#include <algorithm>
+#include <list>
+#include <mutex>
+#include <stdexcept>
+#include <utility>
+
+#include "base/error.h"
+
+namespace sloop {
+
+struct CompiledGrammar {
+  std::string source;
+  xgrammar::CompiledGrammar compiled;
+  size_t bytes;
+};
+
+namespace {
+
+constexpr size_t kMaxKeptBytes = size_t{256} << 20;
+constexpr size_t kMaxKeptGrammars = 256;
+// xgrammar's own cache, in which grammars share the masks of rules that they have in common.
+constexpr int64_t kMaxSharedBytes = int64_t{96} << 20;
+// Few, since the engine and the other requests need the processors too.
+constexpr int kCompilerThreads = 2;
+
+// Which tokens end a reply is up to each request, so xgrammar is told of none.
+xgrammar::TokenizerInfo describe(const GrammarCompiler::Vocabulary& vocabulary) {
+  return {vocabulary, xgrammar::VocabType::RAW, std::nullopt, std::vector<int32_t>()};
+}
+
+// Without the time and the place in xgrammar's source that come first.
+std::string reason_of(const std::exception& error) {
+  std::string_view text = error.what();
+  for (const std::string_view mark : {".cc:", ": "}) {
+    const size_t found = text.find(mark);
+    text.remove_prefix(found == std::string_view::npos ? 0 : found + mark.size());
+  }
+  return std::string(text.substr(0, std::min<size_t>(text.find('\n'), 300)));
+}
+
+class GrammarConstraint final : public Constraint {
+ public:
+  GrammarConstraint(const xgrammar::CompiledGrammar& grammar, ConstraintEnds ends)
+      : matcher_(grammar),
+        vocabulary_(grammar.GetTokenizerInfo()),
+        ends_(std::move(ends)),
+        tokens_(vocabulary_.GetVocabSize()),
+        allowed_(xgrammar::GetBitmaskSize(tokens_)),
+        is_reasoning_(ends_.reasoning.has_value()) {}
+
+  bool fill_mask(std::span<uint32_t> mask) override {
+    if (is_reasoning_) {
+      std::ranges::fill(allowed_, ~0U);
+    } else {
+      fill_from_grammar();
+    }
+    if (const int used = tokens_ % 32; used != 0) {
+      allowed_.back() &= (1U << used) - 1;
+    }
+    for (const int32_t token : ends_.reply) {
+      if (token >= 0 && token < tokens_ && (is_reasoning_ || matcher_.IsCompleted())) {
+        const uint32_t bit = 1U << (token % 32);
+        allowed_[token / 32] =
+            is_reasoning_ ? allowed_[token / 32] & ~bit : allowed_[token / 32] | bit;
+      }
+    }
+    const size_t words = std::min(mask.size(), allowed_.size());
+    std::ranges::fill(mask.subspan(words), 0);
+    std::copy_n(allowed_.begin(), words, mask.begin());
+    return true;
+  }
+
+  bool accept(int32_t token) override {
+    if (is_reasoning_) {
+      is_reasoning_ = token != ends_.reasoning;
+      return true;
+    }
+    const bool accepted = has_text(token) && matcher_.AcceptToken(token);
+    matched_ += accepted ? 1 : 0;
+    return accepted;
+  }
+
+  void rewind(int tokens) override {
+    const int matched = std::min(tokens, matched_);
+    matcher_.Rollback(matched);
+    matched_ -= matched;
+    is_reasoning_ = is_reasoning_ || tokens > matched;
+  }
+
+ private:
+  // xgrammar logs each token without text that it is offered.
+  [[nodiscard]] bool has_text(int32_t token) const {
+    return token >= 0 && token < tokens_ && !vocabulary_.GetDecodedVocab()[token].empty();
+  }
+
+  void fill_from_grammar() {
+    auto words = static_cast<int64_t>(allowed_.size());
+    DLTensor tensor = {.data = allowed_.data(),
+                       .device = {kDLCPU, 0},
+                       .ndim = 1,
+                       .dtype = xgrammar::GetBitmaskDLType(),
+                       .shape = &words};
+    matcher_.FillNextTokenBitmask(&tensor);
+  }
+
+  xgrammar::GrammarMatcher matcher_;
+  xgrammar::TokenizerInfo vocabulary_;
+  ConstraintEnds ends_;
+  int tokens_;
+  std::vector<uint32_t> allowed_;
+  bool is_reasoning_;
+  int matched_ = 0;  // Tokens that the matcher has had.
+};
+
+}  // namespace
+
+struct GrammarCompiler::State {
+  std::function<Vocabulary()> make_vocabulary;
+  std::once_flag once;
+  std::optional<xgrammar::GrammarCompiler> compiler;
+
+  std::mutex mutex;
+  std::list<std::shared_ptr<const CompiledGrammar>> kept;  // The one used last is first.
+  size_t kept_bytes = 0;
+};
+
+GrammarCompiler::GrammarCompiler(std::function<Vocabulary()> make_vocabulary)
+    : state_(std::make_unique<State>()) {
+  state_->make_vocabulary = std::move(make_vocabulary);
+}
+
+GrammarCompiler::~GrammarCompiler() = default;
+
+std::shared_ptr<const CompiledGrammar> GrammarCompiler::find(const std::string& grammar) {
+  const std::lock_guard lock(state_->mutex);
+  auto& kept = state_->kept;
+  const auto found = std::ranges::find(kept, grammar, &CompiledGrammar::source);
+  if (found == kept.end()) {
+    return nullptr;
+  }
+  kept.splice(kept.begin(), kept, found);
+  return kept.front();
+}
+
+std::shared_ptr<const CompiledGrammar> GrammarCompiler::compile(const std::string& grammar) {
+  if (auto known = find(grammar)) {
+    return known;
+  }
+  State& state = *state_;
+  std::call_once(state.once, [&] {
+    state.compiler.emplace(describe(state.make_vocabulary()), kCompilerThreads, true,
+                           kMaxSharedBytes);
+  });
+  std::shared_ptr<const CompiledGrammar> result;
+  try {
+    const xgrammar::CompiledGrammar compiled = state.compiler.value().CompileGrammar(grammar);
+    result = std::make_shared<CompiledGrammar>(
+        CompiledGrammar{grammar, compiled, grammar.size() + compiled.MemorySizeBytes()});
+  } catch (const std::runtime_error& error) {
+    fail("the grammar does not compile: {}", reason_of(error));
+  }
+
+  const std::lock_guard lock(state.mutex);
+  state.kept.push_front(result);
+  state.kept_bytes += result->bytes;
+  while (state.kept_bytes > kMaxKeptBytes || state.kept.size() > kMaxKeptGrammars) {
+    state.kept_bytes -= state.kept.back()->bytes;
+    state.kept.pop_back();
+  }
+  return result;
+}
+
+std::shared_ptr<Constraint> make_constraint(const CompiledGrammar& grammar, ConstraintEnds ends) {
+  return std::make_shared<GrammarConstraint>(grammar.compiled, std::move(ends));
+}
+
+std::optional<std::string> find_fault(const std::string& expression) {
+  try {
+    xgrammar::GrammarCompiler(describe({"a"}), 1, false).CompileGrammar("root ::= " + expression);
+    return std::nullopt;
+  } catch (const std::runtime_error& error) {
+    return reason_of(error);
+  }
+}
+
+}  // namespace sloop
