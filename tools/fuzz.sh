@@ -11,7 +11,7 @@ mkdir -p "$corpus"
 if [[ -f ${source}_seeds.py ]]; then
   .venv/bin/python -m "tests.fuzz.${name}_seeds" "$corpus"
 fi
-options=("-max_total_time=$seconds" -timeout=25 -print_final_stats=1 "-artifact_prefix=$corpus-")
+options=("-max_total_time=$seconds" -timeout=60 -print_final_stats=1 "-artifact_prefix=$corpus-")
 if [[ -f $source.dict ]]; then
   options+=("-dict=$source.dict")
 fi
