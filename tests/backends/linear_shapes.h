@@ -39,6 +39,8 @@ inline constexpr std::array kRaggedShapes = {
     LinearShape{"wide gate", 400, 576, Epilogue::silu_gate},
     LinearShape{"odd head", 1003, 333, Epilogue::store, true, false, true},
     LinearShape{"tall", 8600, 40, Epilogue::store, true},
+    LinearShape{"even slices", 203, 1024, Epilogue::add, true, true},
+    LinearShape{"even slices, gated", 330, 512, Epilogue::silu_gate, true},
     LinearShape{"deep", 130, 4613, Epilogue::add, true, true},
 };
 

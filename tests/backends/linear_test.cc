@@ -198,7 +198,7 @@ TEST_P(LinearTest, ARowDoesNotDependOnItsBatch) {
   constexpr int kRows = 270;
   constexpr std::array<std::pair<int, int>, 7> kParts = {
       {{0, 1}, {269, 1}, {3, 3}, {5, 8}, {9, 15}, {100, 30}, {64, 128}}};
-  for (const LinearShape& shape : std::span(kRaggedShapes).last(5)) {
+  for (const LinearShape& shape : std::span(kRaggedShapes).last(7)) {
     for (const WeightFormat format : kFormats) {
       Problem problem(backend(), shape, format, kRows);
       for (const RowRole role : kRoles) {
@@ -219,9 +219,9 @@ TEST_P(LinearTest, ARowOfThe27BDoesNotDependOnItsBatch) {
     GTEST_SKIP() << "matrices of this size take minutes on a CPU";
   }
   for (const LinearShape& shape : kLargeShapes) {
-    Problem problem(backend(), shape, WeightFormat::q4, 20);
+    Problem problem(backend(), shape, WeightFormat::q4, 128);
     const std::vector<float> alone = problem.run(RowRole::generated, 0, 1);
-    for (const int rows : {2, 16, 20}) {
+    for (const int rows : {2, 4, 16, 20, 50, 128}) {
       const std::vector<float> together = problem.run(RowRole::generated, 0, rows);
       EXPECT_TRUE(std::equal(alone.begin(), alone.end(), together.begin()))
           << shape.name << ", " << rows << " rows";

@@ -15,12 +15,13 @@ sloop_library(cuda
     experts/grouped_hopper.cu
     experts/route.cu
     experts/sort.cu
-    linear/few_rows.cu
+    linear/large_batch_hopper.cu
     linear/linear.cu
     linear/load.cc
     linear/lookup.cu
-    linear/one_row.cu
+    linear/medium_batch.cu
     linear/pack.cu
+    linear/small_batch.cu
     linear/tiled.cu
     linear/tiled_hopper.cu
     probe.cu

@@ -116,7 +116,7 @@ class CudaBackend final : public Backend {
   }
 
   [[nodiscard]] size_t scratch_bytes(const Workload& workload) const override {
-    size_t bytes = linear_scratch_bytes(workload);
+    size_t bytes = linear_scratch_bytes(context_, workload);
     bytes = std::max(bytes, sample_scratch_bytes(workload.vocabulary, workload.limits));
     for (const AttentionGeometry& geometry : workload.attention) {
       bytes = std::max(bytes, attention_scratch_bytes(geometry, workload.limits));

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "backends/cuda/launch.cuh"
-#include "backends/cuda/linear/product.cuh"
+#include "backends/cuda/linear/slices.cuh"
 
 namespace sloop::cuda {
 namespace {
@@ -43,6 +43,57 @@ __global__ void normalize_kernel(Tensor input, Norm norm, Tensor output) {
   }
 }
 
+// Writes input * norm.weight to `weighted`, and each row's norm_factor(). One block for each row.
+__global__ void weigh_kernel(const __grid_constant__ Product product, Tensor weighted,
+                             float* factors) {
+  __shared__ float slice_squares[kSlices];
+  const int row = static_cast<int>(blockIdx.x);
+  const int slice = warp_index();
+  release_next_kernel();
+  const float squares = weigh_slice(product, row, slice, [&](int, int column, uint4 chunk) {
+    if (column < weighted.columns) {
+      *reinterpret_cast<uint4*>(weighted.row<Bf16>(row) + column) = chunk;
+    }
+  });
+  if (lane_index() == 0) {
+    slice_squares[slice] = squares;
+  }
+  __syncthreads();
+  if (threadIdx.x == 0) {
+    factors[row] = norm_factor(product, slice_squares);
+  }
+}
+
+bool is_large_batch(const Context& context, int rows) {
+  return context.hopper && rows > 16;
+}
+
+size_t product_scratch_bytes(const Context& context, int generated_rows) {
+  return is_large_batch(context, generated_rows)
+             ? large_batch_scratch_bytes(context, generated_rows)
+             : 0;
+}
+
+void multiply_generated_rows(const Context& context, Product product) {
+  if (try_multiply_small_batch(context, product)) {
+    return;
+  }
+  const int rows = product.input.rows;
+  float* factors = nullptr;
+  if (product.norm.weight != nullptr) {
+    const NormScratch scratch(context, product.input, product_scratch_bytes(context, rows));
+    launch(context, weigh_kernel, {.grid = rows, .block = kSliceThreads}, product, scratch.rows,
+           scratch.factors);
+    product.input = scratch.rows;
+    factors = scratch.factors;
+  }
+  if (is_large_batch(context, rows)) {
+    multiply_large_batch_hopper(context, product, factors);
+  } else {
+    multiply_medium_batch(context, product, factors);
+  }
+}
+
 void multiply_prompt_rows(const Context& context, Product product) {
   if (product.norm.weight != nullptr) {
     const Tensor normalized = NormScratch(context, product.input).rows;
@@ -65,10 +116,12 @@ void normalize_rows(const Context& context, const Tensor& input, const Norm& nor
          norm, output);
 }
 
-size_t linear_scratch_bytes(const Workload& workload) {
+size_t linear_scratch_bytes(const Context& context, const Workload& workload) {
   const BatchLimits& limits = workload.limits;
-  return NormScratch::bytes(std::max({limits.prompt_rows, limits.generated_rows, limits.outputs}),
-                            workload.widest_input);
+  const int generated_rows = std::max(limits.generated_rows, limits.outputs);
+  return std::max(NormScratch::bytes(limits.prompt_rows, workload.widest_input),
+                  NormScratch::bytes(generated_rows, workload.widest_input) +
+                      product_scratch_bytes(context, generated_rows));
 }
 
 void linear(const Context& context, const Linear& op) {
@@ -77,8 +130,8 @@ void linear(const Context& context, const Linear& op) {
   }
   if (op.role == RowRole::prompt) {
     multiply_prompt_rows(context, Product(op));
-  } else if (op.input.rows > 1 || !try_multiply_one_row(context, Product(op))) {
-    multiply_few_rows(context, Product(op));
+  } else {
+    multiply_generated_rows(context, Product(op));
   }
 }
 

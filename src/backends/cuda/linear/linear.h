@@ -6,7 +6,7 @@ namespace sloop::cuda {
 
 size_t matrix_bytes(const MatrixSource& source);
 
-size_t linear_scratch_bytes(const Workload& workload);
+size_t linear_scratch_bytes(const Context& context, const Workload& workload);
 void linear(const Context& context, const Linear& op);
 // The norm of prompt rows, on its own.
 void normalize_rows(const Context& context, const Tensor& input, const Norm& norm,

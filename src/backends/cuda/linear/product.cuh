@@ -34,9 +34,15 @@ struct Product {
   Tensor output;
 };
 
-// Generated rows. The first declines a row too long for shared memory; the second takes any number.
-bool try_multiply_one_row(const Context& context, const Product& product);
-void multiply_few_rows(const Context& context, Product product);
+// Generated rows. All three sum in the order of slices.cuh, and so give the same bits.
+// The first declines what does not fit in shared memory. The others take a norm's result: the input
+// times its weights, and `factors`, each row's norm_factor(), which are null without a norm.
+bool try_multiply_small_batch(const Context& context, const Product& product);
+void multiply_medium_batch(const Context& context, const Product& product, const float* factors);
+void multiply_large_batch_hopper(const Context& context, const Product& product,
+                                 const float* factors);
+// What the last one needs at the start of the scratch memory.
+size_t large_batch_scratch_bytes(const Context& context, int rows);
 
 // Prompt rows, with no norm: bound by the tensor cores.
 void multiply_tiled(const Context& context, const Product& product);
@@ -44,9 +50,9 @@ void multiply_tiled_hopper(const Context& context, const Product& product);
 
 // Room for a norm that is applied ahead of the product: a copy of the input, and a float per row.
 struct NormScratch {
-  NormScratch(const Context& context, const Tensor& input) : rows(input) {
+  NormScratch(const Context& context, const Tensor& input, size_t offset = 0) : rows(input) {
     rows.stride = round_up(input.columns, kBlockColumns);
-    rows.data = context.take_scratch(bytes(input.rows, input.columns));
+    rows.data = context.take_scratch(offset + bytes(input.rows, input.columns)) + offset;
     factors = reinterpret_cast<float*>(rows.row<Bf16>(input.rows));
   }
 

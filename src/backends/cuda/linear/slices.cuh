@@ -66,6 +66,10 @@ __device__ __forceinline__ float norm_factor(const Product& product, const float
   return inverse_root_mean(total, product.input.columns, product.norm.epsilon);
 }
 
+__device__ __forceinline__ float4 scale_quad(float4 quad, float factor) {
+  return {quad.x * factor, quad.y * factor, quad.z * factor, quad.w * factor};
+}
+
 // Adds the slices' sums for one quad, which lie `stride` quads apart.
 __device__ __forceinline__ float4 add_slices(const float4* sums, int stride, float factor) {
   float4 total = sums[0];
@@ -74,7 +78,7 @@ __device__ __forceinline__ float4 add_slices(const float4* sums, int stride, flo
     const float4 next = sums[slice * stride];
     total = {total.x + next.x, total.y + next.y, total.z + next.z, total.w + next.w};
   }
-  return {total.x * factor, total.y * factor, total.z * factor, total.w * factor};
+  return scale_quad(total, factor);
 }
 
 // Leaves a warp's sums for its first `StoredRows` rows where add_slices() will find them.

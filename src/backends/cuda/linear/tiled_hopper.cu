@@ -19,12 +19,6 @@ constexpr int kStages = std::min<int>(8, 224 * 1024 / sizeof(PatchStage<Tile, Ro
 
 constexpr int kBarrierBytes = 1024;
 
-// A stage takes just two copies, since the engine needs about 100 cycles to start each.
-struct TensorMaps {
-  CUtensorMap inputs;
-  CUtensorMap weights;
-};
-
 #if SLOOP_HOPPER_CODE
 
 template <typename Tile, int Rows>
@@ -36,28 +30,14 @@ struct Pipeline {
   hopper::Barrier emptied[kDepth];
 };
 
-// A place in a pipeline, and the parity of the lap.
-template <int Depth>
-struct Cursor {
-  int stage = 0;
-  int parity = 0;
-
-  __device__ void advance() {
-    if (++stage == Depth) {
-      stage = 0;
-      parity ^= 1;
-    }
-  }
-};
-
 template <typename Tile, int Rows>
-__device__ void produce(const Product& product, const TensorMaps& maps,
+__device__ void produce(const Product& product, const ProductMaps& maps,
                         Pipeline<Tile, Rows>& pipeline) {
   const Patches<Rows> patches(product);
-  Cursor<kStages<Tile, Rows>> cursor;
+  hopper::RingCursor cursor;
   for (int index = static_cast<int>(blockIdx.x); index < patches.count(); index += gridDim.x) {
     const Patch patch = patches[index];
-    for (int block = 0; block < product.weight.blocks; ++block, cursor.advance()) {
+    for (int block = 0; block < product.weight.blocks; ++block, cursor.advance(pipeline.kDepth)) {
       auto& stage = pipeline.stages[cursor.stage];
       hopper::Barrier& filled = pipeline.filled[cursor.stage];
       pipeline.emptied[cursor.stage].wait(cursor.parity ^ 1);
@@ -96,7 +76,7 @@ __device__ __forceinline__ void multiply_tile(const std::byte* weights,
 template <typename Tile, int Rows>
 __device__ void consume(const Product& product, Pipeline<Tile, Rows>& pipeline, int warp) {
   const Patches<Rows> patches(product);
-  Cursor<kStages<Tile, Rows>> cursor;
+  hopper::RingCursor cursor;
   const auto release = [&](int stage) {
     if (lane_index() == 0) {
       pipeline.emptied[stage].arrive();
@@ -110,7 +90,7 @@ __device__ void consume(const Product& product, Pipeline<Tile, Rows>& pipeline, 
     uint32_t left[kTilesPerBlock][kStepsPerBlock][4];
     int previous_stage = 0;
 #pragma unroll 1
-    for (int block = 0; block < product.weight.blocks; ++block, cursor.advance()) {
+    for (int block = 0; block < product.weight.blocks; ++block, cursor.advance(pipeline.kDepth)) {
       const auto& stage = pipeline.stages[cursor.stage];
       pipeline.filled[cursor.stage].wait(cursor.parity);
       const uint64_t inputs = hopper::describe_tile(shared_address(stage.inputs));
@@ -136,7 +116,7 @@ __device__ void consume(const Product& product, Pipeline<Tile, Rows>& pipeline, 
 template <typename Tile, int Rows>
 __global__ __launch_bounds__(kThreads,
                              1) void tiled_hopper_kernel(const __grid_constant__ Product product,
-                                                         const __grid_constant__ TensorMaps maps) {
+                                                         const __grid_constant__ ProductMaps maps) {
 #if SLOOP_HOPPER_CODE
   extern __shared__ __align__(1024) std::byte shared_bytes[];
   auto& pipeline = *reinterpret_cast<Pipeline<Tile, Rows>*>(shared_bytes);
@@ -167,7 +147,7 @@ __global__ __launch_bounds__(kThreads,
 template <typename Tile, int Rows>
 void launch_tiled(const Context& context, const Product& product) {
   const PackedMatrix& matrix = product.weight;
-  const TensorMaps maps = {
+  const ProductMaps maps = {
       .inputs = map_activations(product.input, Rows),
       .weights = map_tiles(matrix.data, Tile::kTileBytes,
                            {.rows = matrix.strips, .tiles = kTilesPerBlock * matrix.blocks},

@@ -1,8 +1,7 @@
-// The product for a batch of generated rows, which gives the one-row kernel's bits.
+// The product for any number of generated rows, up to 32 at a time.
 //
 // The input no longer fits in shared memory, so each warp streams it through its ring along with
-// the weights, and uses every block of it for several strips at once: one "pass". A norm is applied
-// beforehand, once for all thread blocks.
+// the weights, and uses every block of it for several strips at once: one "pass".
 
 #include <algorithm>
 
@@ -15,27 +14,6 @@ namespace {
 
 constexpr int kMostPassStrips = 4;  // With 32 rows, their sums take 128 registers.
 constexpr int kMostStages = 4;
-
-// Writes input * norm.weight to `weighted`, and each row's norm_factor(). One block for each row.
-__global__ void weigh_kernel(const __grid_constant__ Product product, Tensor weighted,
-                             float* factors) {
-  __shared__ float slice_squares[kSlices];
-  const int row = static_cast<int>(blockIdx.x);
-  const int slice = warp_index();
-  release_next_kernel();
-  const float squares = weigh_slice(product, row, slice, [&](int, int column, uint4 chunk) {
-    if (column < weighted.columns) {
-      *reinterpret_cast<uint4*>(weighted.row<Bf16>(row) + column) = chunk;
-    }
-  });
-  if (lane_index() == 0) {
-    slice_squares[slice] = squares;
-  }
-  __syncthreads();
-  if (threadIdx.x == 0) {
-    factors[row] = norm_factor(product, slice_squares);
-  }
-}
 
 struct Plan {
   int pass_strips = 0;
@@ -79,7 +57,7 @@ __device__ __forceinline__ void wait_for_oldest_stage(int stages) {
 
 template <typename Tile, int Rows>
 __global__ __launch_bounds__(kSliceThreads,
-                             1) void few_rows_kernel(const __grid_constant__ Product product,
+                             1) void medium_batch_kernel(const __grid_constant__ Product product,
                                                      const Plan plan) {
   extern __shared__ __align__(128) std::byte shared_bytes[];
   const int slice = warp_index();
@@ -198,7 +176,7 @@ int stage_bytes(int pass_strips) {
 }
 
 template <typename Tile, int Rows>
-void launch_few_rows(const Context& context, const Product& product, const float* factors) {
+void launch_rows(const Context& context, const Product& product, const float* factors) {
   const Placement placement(context, product.weight);
   // These blocks are bound by arithmetic, and gain more from deep rings than from an early
   // successor.
@@ -210,7 +188,7 @@ void launch_few_rows(const Context& context, const Product& product, const float
   plan.stage_bytes = stage_bytes<Tile, Rows>(plan.pass_strips);
   plan.stages = std::clamp(budget / kSlices / plan.stage_bytes, 2, kMostStages);
   const size_t bytes = std::max(budget, kSlices * plan.stages * plan.stage_bytes);
-  launch(context, few_rows_kernel<Tile, Rows>,
+  launch(context, medium_batch_kernel<Tile, Rows>,
          {.grid = placement.blocks, .block = kSliceThreads, .shared_bytes = bytes}, product, plan);
 }
 
@@ -219,29 +197,21 @@ template <typename Tile>
 int multiply_first_rows(const Context& context, const Product& product, const float* factors) {
   const int rows = product.input.rows;
   if (rows <= 8) {
-    launch_few_rows<Tile, 8>(context, product, factors);
+    launch_rows<Tile, 8>(context, product, factors);
     return rows;
   }
   if (rows <= 16 || 2 * kSlices * stage_bytes<Tile, 32>(2) > context.shared_bytes_per_block) {
-    launch_few_rows<Tile, 16>(context, product.slice_rows(0, std::min(rows, 16)), factors);
+    launch_rows<Tile, 16>(context, product.slice_rows(0, std::min(rows, 16)), factors);
     return std::min(rows, 16);
   }
-  launch_few_rows<Tile, 32>(context, product.slice_rows(0, std::min(rows, 32)), factors);
+  launch_rows<Tile, 32>(context, product.slice_rows(0, std::min(rows, 32)), factors);
   return std::min(rows, 32);
 }
 
 }  // namespace
 
-void multiply_few_rows(const Context& context, Product product) {
+void multiply_medium_batch(const Context& context, const Product& product, const float* factors) {
   const int rows = product.input.rows;
-  float* factors = nullptr;
-  if (product.norm.weight != nullptr) {
-    const NormScratch scratch(context, product.input);
-    launch(context, weigh_kernel, {.grid = rows, .block = kSliceThreads}, product, scratch.rows,
-           scratch.factors);
-    product.input = scratch.rows;
-    factors = scratch.factors;
-  }
   visit_format(product.format, [&]<typename Tile>(Tile) {
     for (int first = 0; first < rows;) {
       first += multiply_first_rows<Tile>(context, product.slice_rows(first, rows - first),

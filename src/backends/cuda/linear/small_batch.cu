@@ -1,0 +1,361 @@
+// The product for one to eight generated rows, whose cost is reading the weights once.
+//
+// A thread block takes whole strips. Each warp streams its slice of them through a ring of its own
+// in shared memory, which it fills before the previous kernel has ended. It keeps its slice of the
+// input beside the ring, and so meets the other warps only to add up the sums.
+
+#include <algorithm>
+#include <type_traits>
+
+#include "backends/cuda/launch.cuh"
+#include "backends/cuda/linear/placement.cuh"
+#include "backends/cuda/linear/slices.cuh"
+
+namespace sloop::cuda {
+namespace {
+
+// A streamed input passes through a ring too, once for each strip. That suits a short, wide matrix.
+enum class Input : uint8_t { resident, streamed };
+
+template <typename TileType, int Rows, int RingBytes, int HeldStrips, Input Kind = Input::resident>
+struct Config {
+  using Tile = TileType;
+  static constexpr bool kStreamsInput = Kind == Input::streamed;
+  static constexpr int kRows = Rows;
+  static constexpr int kInputBlockBytes = Rows * kBlockColumns * sizeof(Bf16);
+  static constexpr int kStages = std::max(2, RingBytes / kSlices / Tile::kBlockBytes);
+  // A streamed block of input is read after its weights have left the ring, and the next one's too.
+  static constexpr int kInputStages = kStages + 2;
+  // Strips whose sums wait in shared memory to be added together.
+  static constexpr int kHeldStrips = HeldStrips;
+
+  // The input follows this in shared memory, slice after slice.
+  struct alignas(128) Shared {
+    std::byte rings[kSlices][kStages][Tile::kBlockBytes];
+    float4 sums[kSlices][kHeldStrips][Rows][kQuadsPerStrip];
+    float squares[Rows][kSlices];
+  };
+
+  __host__ __device__ static int slice_input_bytes(const PackedMatrix& matrix) {
+    return (kStreamsInput ? kInputStages : divide_up(matrix.blocks, kSlices)) * kInputBlockBytes;
+  }
+
+  static int shared_bytes(const PackedMatrix& matrix) {
+    return static_cast<int>(sizeof(Shared)) + kSlices * slice_input_bytes(matrix);
+  }
+};
+
+// A warp's weights, strip after strip, on their way through its ring.
+template <typename Config>
+class WeightStream {
+ public:
+  using Tile = typename Config::Tile;
+
+  __device__ WeightStream(const PackedMatrix& matrix, const Share& share, int slice,
+                          int slice_blocks, std::byte* ring)
+      : next_(matrix.block<Tile>(share.first_strip, slice)),
+        ring_(ring),
+        slice_blocks_(slice_blocks),
+        strip_jump_((matrix.blocks - kSlices * (slice_blocks - 1)) * Tile::kBlockBytes),
+        left_in_strip_(slice_blocks),
+        left_(share.strips * slice_blocks) {
+#pragma unroll 1
+    for (int stage = 0; stage < Config::kStages; ++stage) {
+      refill();
+    }
+  }
+
+  // Moves the oldest block to registers. Past the last block it gives stale bytes.
+  template <typename Inputs>
+  __device__ void take(Tile (&tiles)[kTilesPerBlock], Inputs& inputs) {
+    wait_for_copies<Config::kStages - 1>();
+    __syncwarp();
+    load_tiles(tiles, ring_ + slot_offset_);
+    __syncwarp();
+    inputs.fetch();
+    refill();
+  }
+
+ private:
+  __device__ void refill() {
+    copy_weights_async<Tile>(shared_address(ring_) + slot_offset_, next_, left_-- > 0);
+    commit_copies();
+    const bool strip_ends = --left_in_strip_ == 0;
+    next_ += strip_ends ? strip_jump_ : kSlices * Tile::kBlockBytes;
+    left_in_strip_ = strip_ends ? slice_blocks_ : left_in_strip_;
+    slot_offset_ += Tile::kBlockBytes;
+    slot_offset_ = slot_offset_ == Config::kStages * Tile::kBlockBytes ? 0 : slot_offset_;
+  }
+
+  const std::byte* next_;
+  std::byte* ring_;
+  int slice_blocks_;
+  int strip_jump_;  // Bytes from the slice's last block to its first in the next strip.
+  int left_in_strip_;
+  int left_;
+  int slot_offset_ = 0;
+};
+
+// A warp's slice of each row, times the norm's weights. Each lane weighs the chunks that it copied.
+template <typename Config>
+class ResidentInputs {
+ public:
+  // Waits for the input.
+  __device__ ResidentInputs(const Product& product, int slice, int slice_blocks, std::byte* memory,
+                            float (*slice_squares)[kSlices])
+      : memory_(memory) {
+    const bool normalized = product.norm.weight != nullptr;
+    ChunkWeights weights[kLoads];
+    if (normalized) {
+      load_weights(weights, product, slice, 0);
+    }
+    wait_for_earlier_kernels();
+    copy(product.input, slice, slice_blocks);
+    if (!normalized) {
+      return;
+    }
+
+    float squares[Config::kRows] = {};
+    for (int first = 0; first < slice_blocks; first += kLoads * kBlocksPerLoad) {
+      if (first > 0) {
+        load_weights(weights, product, slice, first);
+      }
+#pragma unroll
+      for (int load = 0; load < kLoads; ++load) {
+        const int block = first + load * kBlocksPerLoad;
+        if (block + lane_block() < slice_blocks) {
+#pragma unroll
+          for (int row = 0; row < Config::kRows; ++row) {
+            uint4& chunk = *chunk_at(block, row);
+            squares[row] = add_squares(squares[row], chunk);
+            chunk = weights[load].apply(chunk);
+          }
+        }
+      }
+    }
+#pragma unroll
+    for (int row = 0; row < Config::kRows; ++row) {
+      slice_squares[row][slice] = warp_sum(squares[row]);
+    }
+  }
+
+  __device__ void fetch() {}
+
+  // The shared address of the slice's block.
+  __device__ uint32_t take(int block) const {
+    return shared_address(memory_) + block * Config::kInputBlockBytes;
+  }
+
+ private:
+  static constexpr int kLoads = 3;  // Of norm weights in flight: the 27B's all precede the wait.
+
+  __device__ static int lane_block() { return lane_index() / kChunksPerBlock; }
+
+  __device__ uint4* chunk_at(int first_block, int row) const {
+    const int block_offset = (first_block + lane_block()) * Config::kInputBlockBytes;
+    return reinterpret_cast<uint4*>(memory_ + block_offset +
+                                    swizzled_offset(row, lane_index() % kChunksPerBlock));
+  }
+
+  __device__ static void load_weights(ChunkWeights (&weights)[kLoads], const Product& product,
+                                      int slice, int first_block) {
+#pragma unroll
+    for (int load = 0; load < kLoads; ++load) {
+      weights[load].load(product.norm, slice_column(slice, first_block + load * kBlocksPerLoad),
+                         product.input.columns);
+    }
+  }
+
+  __device__ void copy(const Tensor& input, int slice, int slice_blocks) const {
+    for (int first = 0; first + lane_block() < slice_blocks; first += kBlocksPerLoad) {
+      const int column = slice_column(slice, first);
+      const int columns = min(max(input.columns - column, 0), kChunkColumns);
+#pragma unroll
+      for (int row = 0; row < Config::kRows; ++row) {
+        const bool inside = row < input.rows && columns > 0;
+        copy_async(shared_address(chunk_at(first, row)),
+                   inside ? input.row<Bf16>(row) + column : input.data,
+                   inside ? columns * static_cast<int>(sizeof(Bf16)) : 0);
+      }
+    }
+    commit_copies();
+    wait_for_copies<0>();
+  }
+
+  std::byte* memory_;
+};
+
+// A warp's slice of each row, over and over, in step with its weights. It takes no norm, and only a
+// width that the slices share evenly.
+template <typename Config>
+class StreamedInputs {
+ public:
+  // Waits for the input.
+  __device__ StreamedInputs(const Product& product, int slice, int slice_blocks, std::byte* memory,
+                            float (* /*slice_squares*/)[kSlices])
+      : ring_(shared_address(memory)), slice_blocks_(slice_blocks) {
+    const Tensor& input = product.input;
+    const int chunk = lane_index() % kChunksPerBlock;
+    const int last_row = input.rows - 1;
+    const int row = min(lane_row(), last_row);
+    source_ = input.row<Bf16>(row) + slice * kBlockColumns + chunk * kChunkColumns;
+    second_source_ = (min(lane_row() + kRowsPerCopy, last_row) - row) * input.stride;
+    wait_for_earlier_kernels();
+#pragma unroll 1
+    for (int stage = 0; stage < Config::kStages; ++stage) {
+      fetch();
+    }
+    commit_copies();
+    wait_for_copies<0>();
+  }
+
+  // Joins the weights' next group of copies.
+  __device__ void fetch() {
+    const int chunk = lane_index() % kChunksPerBlock;
+    const Bf16* source = source_ + fetched_block_ * (kSlices * kBlockColumns);
+#pragma unroll
+    for (int first = 0; first < Config::kRows; first += kRowsPerCopy) {
+      copy_async(ring_ + fetched_offset_ + swizzled_offset(first + lane_row(), chunk),
+                 source + (first > 0 ? second_source_ : 0));
+    }
+    fetched_block_ = fetched_block_ + 1 == slice_blocks_ ? 0 : fetched_block_ + 1;
+    advance(fetched_offset_);
+  }
+
+  // The shared address of the oldest block.
+  __device__ uint32_t take(int /*block*/) {
+    const uint32_t address = ring_ + taken_offset_;
+    advance(taken_offset_);
+    return address;
+  }
+
+ private:
+  static constexpr int kRowsPerCopy = kWarpSize / kChunksPerBlock;
+  static_assert(Config::kRows == kRowsPerCopy || Config::kRows == 2 * kRowsPerCopy);
+
+  __device__ static int lane_row() { return lane_index() / kChunksPerBlock; }
+
+  __device__ static void advance(int& offset) {
+    offset += Config::kInputBlockBytes;
+    offset = offset == Config::kInputStages * Config::kInputBlockBytes ? 0 : offset;
+  }
+
+  uint32_t ring_;
+  int slice_blocks_;
+  const Bf16* source_;
+  int second_source_;  // In elements from the first.
+  int fetched_block_ = 0;
+  int fetched_offset_ = 0;
+  int taken_offset_ = 0;
+};
+
+// The bound holds a thread to 80 registers, which leaves room for the kernels that run between two
+// products to start early.
+template <typename Config>
+__global__ __launch_bounds__(kSliceThreads,
+                             3) void small_batch_kernel(const __grid_constant__ Product product) {
+  using Tile = typename Config::Tile;
+  using Inputs =
+      std::conditional_t<Config::kStreamsInput, StreamedInputs<Config>, ResidentInputs<Config>>;
+  constexpr int kRows = Config::kRows;
+  extern __shared__ __align__(128) std::byte shared_bytes[];
+  auto& shared = *reinterpret_cast<typename Config::Shared*>(shared_bytes);
+  const PackedMatrix& matrix = product.weight;
+  const int slice = warp_index();
+  const int slice_blocks = divide_up(matrix.blocks - slice, kSlices);
+  const Share share(matrix);
+  const bool normalized = product.norm.weight != nullptr;
+
+  release_next_kernel();
+  WeightStream<Config> stream(matrix, share, slice, slice_blocks, shared.rings[slice][0]);
+  Inputs inputs(product, slice, slice_blocks,
+                shared_bytes + sizeof(shared) + slice * Config::slice_input_bytes(matrix),
+                shared.squares);
+  // One block ahead of the products, which hides the latency of shared memory.
+  Tile upcoming[kTilesPerBlock];
+  stream.take(upcoming, inputs);
+
+  // Each of the first threads finishes one quad of one row of one held strip.
+  const int quad = static_cast<int>(threadIdx.x) % kQuadsPerStrip;
+  const int row = static_cast<int>(threadIdx.x) / kQuadsPerStrip % kRows;
+  const int held = static_cast<int>(threadIdx.x) / kQuadsPerStrip / kRows;
+  for (int first = 0; first < share.strips; first += Config::kHeldStrips) {
+    const int count = min(Config::kHeldStrips, share.strips - first);
+    const QuadWriter writer(product, (share.first_strip + first + held) * kQuadsPerStrip + quad);
+    const uint2 residual = held < count ? writer.load_residual(row) : uint2{};
+#pragma unroll 1
+    for (int strip = 0; strip < count; ++strip) {
+      StripSums<8> sums;
+#pragma unroll 2
+      for (int block = 0; block < slice_blocks; ++block) {
+        const Tile tiles[kTilesPerBlock] = {upcoming[0], upcoming[1]};
+        stream.take(upcoming, inputs);
+        sums.template add_block<kRows>(tiles, inputs.take(block));
+      }
+      store_slice<kRows>(sums, shared.sums[slice][strip]);
+    }
+    __syncthreads();
+    if (held < count) {
+      const float factor = normalized ? norm_factor(product, shared.squares[row]) : 1.0F;
+      constexpr int kStride = Config::kHeldStrips * kRows * kQuadsPerStrip;
+      writer.write(row, add_slices(&shared.sums[0][held][row][quad], kStride, factor), residual);
+    }
+    if (first + count < share.strips) {
+      __syncthreads();
+    }
+  }
+}
+
+// Returns false if the input does not fit in `budget` bytes beside this ring.
+template <typename Config>
+bool try_launch(const Context& context, const Product& product, const Placement& placement,
+                int budget) {
+  const int bytes = Config::shared_bytes(product.weight);
+  if (bytes > budget) {
+    return false;
+  }
+  launch(context, small_batch_kernel<Config>,
+         {.grid = placement.blocks,
+          .block = kSliceThreads,
+          .shared_bytes = static_cast<size_t>(std::max(bytes, placement.shared_bytes))},
+         product);
+  return true;
+}
+
+template <typename Tile>
+bool try_rows(const Context& context, const Product& product) {
+  constexpr int kKib = 1024;
+  const Placement placement(context, product.weight);
+  const auto fits = [&]<typename Config>(Config) {
+    return try_launch<Config>(context, product, placement, placement.shared_bytes);
+  };
+  const int rows = product.input.rows;
+  if (rows == 1) {
+    return (placement.tall && fits(Config<Tile, 1, 100 * kKib, 12>{})) ||
+           try_launch<Config<Tile, 1, 56 * kKib, 2>>(context, product, placement,
+                                                     context.shared_bytes_per_block);
+  }
+  const bool streams = !placement.tall && product.norm.weight == nullptr &&
+                       product.input.columns % (kSlices * kBlockColumns) == 0;
+  if (rows <= 4) {
+    return streams ? fits(Config<Tile, 4, 54 * kKib, 2, Input::streamed>{})
+                   : fits(Config<Tile, 4, 72 * kKib, 3>{});
+  }
+  // Eight rows leave room for the ring of a narrow format only.
+  if constexpr (Tile::kBlockBytes <= Q4Tile::kBlockBytes) {
+    if (rows <= 8) {
+      return streams ? fits(Config<Tile, 8, 36 * kKib, 1, Input::streamed>{})
+                     : fits(Config<Tile, 8, 36 * kKib, 1>{});
+    }
+  }
+  return false;
+}
+
+}  // namespace
+
+bool try_multiply_small_batch(const Context& context, const Product& product) {
+  return visit_format(product.format,
+                      [&]<typename Tile>(Tile) { return try_rows<Tile>(context, product); });
+}
+
+}  // namespace sloop::cuda
