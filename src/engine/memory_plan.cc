@@ -34,14 +34,6 @@ std::string describe_bytes(size_t bytes) {
                       : fmt::format("{:.1f} GB", amount / 1e9);
 }
 
-// Some is left for what no plan lists: staging while loading, recordings, and rounding.
-size_t usable_bytes(const DeviceInfo& device, size_t host_cache_bytes) {
-  constexpr size_t kMostHeadroom = size_t{1} << 30;
-  const size_t promised = device.shares_host_memory ? host_cache_bytes : 0;
-  const size_t free = device.free_bytes - std::min(promised, device.free_bytes);
-  return free - std::min(kMostHeadroom, free / 16);
-}
-
 void check_options(const Model& model, const EngineOptions& options) {
   if (options.context_tokens < 0 || options.context_tokens > model.info().context_tokens) {
     fail("a context of {} tokens is outside this model's limit of {}", options.context_tokens,
@@ -118,12 +110,13 @@ class Planner {
   // With `shared`, the pool starts at one context for all sequences, not one for each. Fails if
   // not even the least context fits.
   Planner(const Model& model, const EngineOptions& options, bool shared,
-          size_t host_cache_bytes = 0)
+          size_t host_cache_bytes = 0, size_t other_bytes = 0)
       : model_(model),
         options_(options),
         shared_(shared),
         available_(usable_bytes(model.backend().info(), host_cache_bytes)) {
     check_options(model, options);
+    available_ -= std::min(available_, other_bytes);
     if (options_.speculation.rows == 0) {
       options_.speculation.rows =
           model.backend().info().kind == "cpu" ? kCpuSpeculativeRows : kGpuSpeculativeRows;
@@ -132,8 +125,13 @@ class Planner {
       options_.context_tokens = std::min(model.info().context_tokens, kLeastDefaultContext);
     }
     if (const MemoryPlan least = plan(); least.total_bytes() > available_) {
-      fail("the model does not fit the {} device, which has {} of memory available: it needs {}{}",
-           model.backend().info().kind, describe_bytes(available_), least.describe(), advice());
+      const std::string others =
+          other_bytes == 0 ? ""
+                           : fmt::format(" beside {} of other models", describe_bytes(other_bytes));
+      fail(
+          "the model does not fit the {} device, which has {} of memory available{}: it needs {}{}",
+          model.backend().info().kind, describe_bytes(available_), others, least.describe(),
+          advice());
     }
   }
 
@@ -181,6 +179,14 @@ int count_within(size_t bytes, size_t each, int most) {
 
 }  // namespace
 
+// Some is left for what no plan lists: staging while loading, recordings, and rounding.
+size_t usable_bytes(const DeviceInfo& device, size_t host_cache_bytes) {
+  constexpr size_t kMostHeadroom = size_t{1} << 30;
+  const size_t promised = device.shares_host_memory ? host_cache_bytes : 0;
+  const size_t free = device.free_bytes - std::min(promised, device.free_bytes);
+  return free - std::min(kMostHeadroom, free / 16);
+}
+
 BatchLimits MemoryPlan::limits() const {
   return {.prompt_rows = options.prompt_rows,
           .generated_rows = options.outputs,
@@ -222,7 +228,8 @@ MemoryPlan plan_memory(const Model& model, const EngineOptions& options) {
   return planner.plan();
 }
 
-MemoryPlan plan_serving(const Model& model, EngineOptions options, const ServingOptions& serving) {
+MemoryPlan plan_serving(const Model& model, EngineOptions options, const ServingOptions& serving,
+                        size_t other_bytes) {
   if (serving.active_requests < 0 || serving.active_requests > kMaxActiveRequests) {
     fail("{} active requests is outside the range of 1 to {}", serving.active_requests,
          kMaxActiveRequests);
@@ -234,7 +241,7 @@ MemoryPlan plan_serving(const Model& model, EngineOptions options, const Serving
   options.snapshots = saves_states ? kLeastSnapshots : 0;
   options.kv_pages = 0;
   options.logprobs = true;
-  Planner planner(model, options, /*shared=*/true, serving.host_cache_bytes);
+  Planner planner(model, options, /*shared=*/true, serving.host_cache_bytes, other_bytes);
   const auto used = [&] { return planner.plan().total_bytes(); };
 
   // A card's memory is the engine's alone. The host's has other users.

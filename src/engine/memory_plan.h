@@ -12,6 +12,7 @@
 namespace sloop {
 
 class Model;
+struct DeviceInfo;
 
 enum class GraphMode : uint8_t {
   decode,  // Steps of generated rows are recorded once for each shape, then replayed.
@@ -55,7 +56,12 @@ struct MemoryPlan {
 // Fails, with the numbers, if the model does not fit its device.
 MemoryPlan plan_memory(const Model& model, const EngineOptions& options);
 
-// The same for serving. It decides `sequences`, `snapshots`, `kv_pages` and `outputs` itself.
-MemoryPlan plan_serving(const Model& model, EngineOptions options, const ServingOptions& serving);
+// The same for serving. It decides `sequences`, `snapshots`, `kv_pages` and `outputs` itself, and
+// leaves `other_bytes` to models that are yet to be loaded on the same device.
+MemoryPlan plan_serving(const Model& model, EngineOptions options, const ServingOptions& serving,
+                        size_t other_bytes = 0);
+
+// What all plans together may take of a device.
+size_t usable_bytes(const DeviceInfo& device, size_t host_cache_bytes = 0);
 
 }  // namespace sloop

@@ -4,6 +4,7 @@ sloop_library(models
     blocks/attention.cc blocks/block.cc blocks/decoder.cc blocks/delta_net.cc blocks/experts.cc
     blocks/mlp.cc
     blocks/rope.cc blocks/transformer.cc
+    encoders/encoder.cc encoders/layers.cc encoders/pack.cc
     drafts/dflash.cc drafts/mtp.cc drafts/stage.cc
     llama/llama.cc
     qwen2/qwen2.cc

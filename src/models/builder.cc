@@ -1,5 +1,8 @@
 #include "models/builder.h"
 
+#include <cmath>
+#include <functional>
+#include <numeric>
 #include <utility>
 
 #include "weights/stored_formats.h"
@@ -31,6 +34,25 @@ const Matrix* ModelBuilder::matrix(MatrixSource stack, MatrixUse use) {
 const Matrix* ModelBuilder::first_rows(const Module& module, int rows, int columns) {
   const MatrixPart whole = source_->matrix(module.weight(), module.rows, columns);
   return place_matrix({.parts = {whole.slice(0, rows)}, .columns = columns}, MatrixUse::projection);
+}
+
+const Matrix* ModelBuilder::convolution(const Module& module, int channels, const Shape& window,
+                                        WindowOrder order) {
+  const int64_t taps = std::reduce(window.begin(), window.end(), int64_t{1}, std::multiplies());
+  const int64_t columns = channels * taps;
+  Shape shape = {module.rows, channels};
+  shape.insert(shape.end(), window.begin(), window.end());
+  const std::vector<float> stored = source_->values(
+      module.weight(), shape, {.deviation = 1 / std::sqrt(static_cast<float>(columns))});
+
+  std::vector<float>& values = convolutions_.emplace_back(stored);
+  for (int64_t index = 0; order == WindowOrder::channels_last && index < std::ssize(stored);
+       ++index) {
+    const int64_t column = index % columns;
+    values[index] = stored[index - column + column % channels * taps + column / channels];
+  }
+  const MatrixPart part{.rows = module.rows, .data = values.data(), .type = ScalarType::f32};
+  return matrix({.parts = {part}, .columns = static_cast<int>(columns)}, MatrixUse::projection);
 }
 
 const float* ModelBuilder::bias(const std::vector<Module>& modules) {

@@ -16,9 +16,10 @@ namespace sloop {
 // The tensors that a forward pass works in. All layers share them.
 enum class Activation : uint8_t {
   residual,
-  projected,  // What a block's input projection gives.
-  mixed,      // What its output projection takes.
-  selected,   // The residual's output rows.
+  normalized,  // A LayerNorm's result, on its way into a block.
+  projected,   // What a block's input projection gives.
+  mixed,       // What its output projection takes.
+  selected,    // The residual's output rows.
   logits,
   taps,     // What a drafter takes from the residual stream.
   choices,  // Experts::choices of all layers, side by side.
@@ -30,6 +31,11 @@ struct Module {
   int rows = 0;
 
   [[nodiscard]] std::string weight() const { return name + ".weight"; }
+};
+
+enum class WindowOrder : uint8_t {
+  channels_first,  // As the weight is stored.
+  channels_last,   // As Gather::join lays out rows of channels.
 };
 
 // A matrix as it will be resident: one source with its format set, or a band for each stored
@@ -49,6 +55,9 @@ class ModelBuilder {
   [[nodiscard]] const WeightSource& source() const { return *source_; }
   // Later tensors come from there.
   void switch_source(const WeightSource& source) { source_ = &source; }
+  // From now on, only hidden states are wanted of a language model.
+  void omit_head() { wants_head_ = false; }
+  [[nodiscard]] bool wants_head() const { return wants_head_; }
   [[nodiscard]] int64_t parameters() const { return parameters_; }
   [[nodiscard]] const std::vector<CacheGeometry>& caches() const { return caches_; }
   [[nodiscard]] const std::vector<ExpertsGeometry>& experts() const { return experts_; }
@@ -59,6 +68,10 @@ class ModelBuilder {
   // A copy of the top of a module's weight, as a matrix of its own.
   const Matrix* first_rows(const Module& module, int rows, int columns);
   const Matrix* matrix(MatrixSource stack, MatrixUse use);
+  // A convolution's weight of [module.rows, channels, window...], as the matrix that multiplies
+  // a window's inputs laid out in `order`.
+  const Matrix* convolution(const Module& module, int channels, const Shape& window,
+                            WindowOrder order);
   // The modules' biases, end to end.
   const float* bias(const std::vector<Module>& modules);
 
@@ -84,10 +97,12 @@ class ModelBuilder {
   virtual const void* place_bytes(std::span<const std::byte> bytes) = 0;
 
   const WeightSource* source_;
+  bool wants_head_ = true;
   int64_t parameters_ = 0;
   std::vector<CacheGeometry> caches_;
   std::vector<ExpertsGeometry> experts_;
   int choice_columns_ = 0;
+  std::vector<std::vector<float>> convolutions_;  // What their matrices' parts point to.
 };
 
 }  // namespace sloop

@@ -6,11 +6,11 @@
 
 namespace sloop {
 
-Loader::Loader(const Survey& survey, const Model& model, const BatchLimits& limits,
-               LoadProgress progress)
+Loader::Loader(const Survey& survey, Backend& backend, const ModelInfo& info,
+               const BatchLimits& limits, LoadProgress progress)
     : ModelBuilder(survey.source()),
-      backend_(model.backend()),
-      info_(model.info()),
+      backend_(backend),
+      info_(info),
       progress_(std::move(progress)) {
   for (const auto& [which, layout] : survey.layouts(limits)) {
     memory_.activations[which] = DeviceTensor(backend_, layout.type, layout.rows, layout.columns);

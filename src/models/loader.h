@@ -21,7 +21,7 @@ struct ModelMemory {
 // The second build of a model: it puts what the Survey measured into the back end.
 class Loader final : public ModelBuilder {
  public:
-  Loader(const Survey& survey, const Model& model, const BatchLimits& limits,
+  Loader(const Survey& survey, Backend& backend, const ModelInfo& info, const BatchLimits& limits,
          LoadProgress progress);
 
   Tensor activations(Activation which, int columns) override;

@@ -180,11 +180,10 @@ std::vector<std::filesystem::path> Model::weight_files() const {
   return files;
 }
 
-Workload Model::workload(const BatchLimits& limits) const {
-  Workload workload{
-      .limits = limits, .widest_input = info_.widest_input, .vocabulary = info_.vocabulary};
-  workload.experts = info_.experts;
-  for (const CacheGeometry& cache : info_.caches) {
+Workload ModelInfo::workload(const BatchLimits& limits) const {
+  Workload workload{.limits = limits, .widest_input = widest_input, .vocabulary = vocabulary};
+  workload.experts = experts;
+  for (const CacheGeometry& cache : caches) {
     if (const auto* attention = std::get_if<AttentionGeometry>(&cache)) {
       workload.attention.push_back(*attention);
     } else if (const auto* delta = std::get_if<DeltaGeometry>(&cache)) {
@@ -209,7 +208,7 @@ void Model::load(const BatchLimits& limits, const LoadProgress& progress) {
   if (parts_->network) {
     fail("the model is already loaded");
   }
-  Loader loader(parts_->survey, *this, limits, progress);
+  Loader loader(parts_->survey, backend_, info_, limits, progress);
   std::unique_ptr<Network> network = parts_->family.build(parts_->config, loader);
   parts_->drafter = parts_->build_drafter(*network, loader);
   parts_->memory = loader.finish();

@@ -46,6 +46,8 @@ struct ModelInfo {
   std::vector<CacheGeometry> caches;     // The drafter's included.
   std::vector<ExpertsGeometry> experts;  // For each of the target's layers that has them.
   std::optional<DrafterInfo> drafter;
+
+  [[nodiscard]] Workload workload(const BatchLimits& limits) const;
 };
 
 // A model of any family on one back end, which must outlive it.
@@ -65,7 +67,9 @@ class Model {
   [[nodiscard]] std::string config_text() const;
   [[nodiscard]] std::string drafter_text() const;
   [[nodiscard]] std::vector<std::filesystem::path> weight_files() const;
-  [[nodiscard]] Workload workload(const BatchLimits& limits) const;
+  [[nodiscard]] Workload workload(const BatchLimits& limits) const {
+    return info_.workload(limits);
+  }
   // The logits included, and what speculation needs.
   [[nodiscard]] size_t activation_bytes(const BatchLimits& limits) const;
 

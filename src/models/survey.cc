@@ -24,9 +24,10 @@ ModelInfo Survey::summarize(std::optional<WeightFormat> format) const {
     return std::ranges::any_of(matrix.first.parts, &MatrixPart::is_quantized);
   });
   const bool kept = quantized || source().fixes_precision();
+  const bool has_logits = widths_.contains(Activation::logits);
   ModelInfo info{.rounding = format || kept ? format : automatic_format(parameters()),
                  .parameters = parameters(),
-                 .vocabulary = widths_.at(Activation::logits),
+                 .vocabulary = has_logits ? widths_.at(Activation::logits) : 0,
                  .weight_bytes = constant_bytes_,
                  .step_weight_bytes = constant_bytes_,
                  .caches = caches(),

@@ -48,7 +48,10 @@ struct KvCache {
 // cache, then output softmax(scale * q . K) V over the keys that the mask and window allow, times
 // sigmoid(gate). Keys and values are read as stored, the batch's own included.
 //
-// With no query heads it only appends, to a cache that only generated rows attend to.
+// With no query heads it only appends. Prompt rows may attend to what prompt rows so appended.
+//
+// Every row appends before any attends. So segments of one batch may share pages that the first of
+// them fills, and a network that sees each input whole may give all its layers the same pages.
 struct Attention {
   Batch batch;
   AttentionGeometry geometry;

@@ -11,6 +11,7 @@
 #include "ops/attention.h"
 #include "ops/delta_rule.h"
 #include "ops/draft.h"
+#include "ops/encoder.h"
 #include "ops/experts.h"
 #include "ops/linear.h"
 #include "ops/logprobs.h"
@@ -103,6 +104,9 @@ class Backend {
   virtual void carry_hidden(const CarryHidden& op) = 0;
   virtual void stage_drafts(const StageDrafts& op) = 0;
   virtual void experts(const Experts& op) = 0;
+  virtual void normalize(const Normalize& op) = 0;
+  virtual void gather_rows(const GatherRows& op) = 0;
+  virtual void pool(const Pool& op) = 0;
   virtual void select_outputs(const SelectOutputs& op) = 0;
   virtual void add_bias(const AddBias& op) = 0;
   virtual void sample(const Sample& op) = 0;

@@ -19,6 +19,9 @@ inline constexpr int kMaxGeneratedSegmentRows = 16;
 enum class Mask : int32_t {
   causal,         // A row sees its sequence up to itself.
   bidirectional,  // A row sees its sequence up to the end of its segment.
+  // Cross-attention, for prompt rows in a layer without a window. A row sees the cached tokens
+  // alone and appends nothing, so its input may end after the queries.
+  cached,
 };
 
 struct Row {

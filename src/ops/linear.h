@@ -47,6 +47,8 @@ enum class Epilogue : uint8_t {
   store,      // output = y
   add,        // output += y
   silu_gate,  // output = silu(y of the gate rows) * (y of the up rows); needs a gated matrix
+  gelu,       // output = y * (1 + erf(y / sqrt(2))) / 2
+  gelu_tanh,  // output = y * (1 + tanh(sqrt(2 / pi) * (y + 0.044715 y^3))) / 2
 };
 
 // y = weight * norm(input) + bias for each row, then the epilogue.
@@ -60,7 +62,8 @@ struct Linear {
   const Matrix* weight = nullptr;
   const float* bias = nullptr;  // [weight->rows()], a Buffer of its own, or null. Null if gated.
   Epilogue epilogue = Epilogue::store;
-  // [rows, weight->outputs()], apart from the input. Activations, or F32 with Epilogue::store.
+  // [rows, weight->outputs()], apart from the input. Activations, or F32 if it is only written
+  // and not gated.
   Tensor output;
 };
 

@@ -288,6 +288,41 @@ TEST_P(AttentionTest, AppendsWithoutQueries) {
   });
 }
 
+constexpr std::array kEncoderShapes = {
+    AttentionShape{"head of 32", {3, 3, 32}}, AttentionShape{"head of 64", {2, 2, 64}},
+    AttentionShape{"head of 72", {2, 2, 72}, 36}, AttentionShape{"head of 80", {2, 2, 80}, 40},
+    AttentionShape{"head of 128", {2, 1, 128}, 64}};
+
+TEST_P(AttentionTest, SeesWholeSegmentsAloneOrPacked) {
+  constexpr Mask kWhole = Mask::bidirectional;
+  for (const AttentionShape& shape : kEncoderShapes) {
+    SCOPED_TRACE(shape.name);
+    Trial trial(backend(), shape, KvFormat::bf16);
+    const std::vector<Segment> pack = {tokens(0, 0, 1, kWhole), tokens(1, 0, 300, kWhole),
+                                       tokens(2, 0, 64, kWhole), tokens(3, 0, 71, kWhole)};
+    trial.check(RowRole::prompt, pack);
+    const std::vector<float> packed = trial.run(RowRole::prompt, pack);
+    const std::vector<float> alone = trial.run(RowRole::prompt, {pack.back()});
+    EXPECT_TRUE(std::ranges::equal(alone, std::span(packed).last(alone.size())));
+  }
+}
+
+TEST_P(AttentionTest, AttendsAcrossToWhatWasAppended) {
+  for (const AttentionShape& shape : kEncoderShapes) {
+    SCOPED_TRACE(shape.name);
+    const std::vector<Segment> keys = {tokens(0, 0, 150), tokens(2, 0, 64), tokens(1, 0, 3)};
+    const std::vector<Segment> queries = {tokens(2, 64, 1, Mask::cached),
+                                          tokens(0, 150, 140, Mask::cached),
+                                          tokens(1, 3, 4, Mask::cached)};
+    Trial whole(backend(), shape, KvFormat::bf16);
+    whole.check(RowRole::prompt, keys);
+    whole.check(RowRole::prompt, queries);
+    Trial appended(backend(), shape, KvFormat::bf16);
+    appended.append_only(RowRole::prompt, keys);
+    EXPECT_TRUE(appended.run(RowRole::prompt, queries) == whole.run(RowRole::prompt, queries));
+  }
+}
+
 TEST_P(AttentionTest, PromptIsTheSameWholeOrCutAndAloneOrAmongOthers) {
   for_each_case(kNarrowShapes, [&](const AttentionShape& shape, KvFormat format) {
     const size_t width = shape.geometry.output_width();

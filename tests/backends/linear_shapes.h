@@ -35,6 +35,8 @@ inline constexpr std::array kRaggedShapes = {
     LinearShape{"under a tile", 31, 31, Epilogue::store, true, true},
     LinearShape{"one tile", 32, 64, Epilogue::add},
     LinearShape{"over a tile", 33, 65, Epilogue::add, false, true},
+    LinearShape{"gelu", 75, 96, Epilogue::gelu, false, true},
+    LinearShape{"tanh gelu", 75, 96, Epilogue::gelu_tanh, false, true},
     LinearShape{"odd gate", 77, 200, Epilogue::silu_gate, true},
     LinearShape{"wide gate", 400, 576, Epilogue::silu_gate},
     LinearShape{"odd head", 1003, 333, Epilogue::store, true, false, true},

@@ -81,6 +81,9 @@ class SizedDevice final : public Backend {
   void join_hidden(const JoinHidden&) override { unused(); }
   void carry_hidden(const CarryHidden&) override { unused(); }
   void stage_drafts(const StageDrafts&) override { unused(); }
+  void normalize(const Normalize&) override { unused(); }
+  void gather_rows(const GatherRows&) override { unused(); }
+  void pool(const Pool&) override { unused(); }
   void select_outputs(const SelectOutputs&) override { unused(); }
   void add_bias(const AddBias&) override { unused(); }
   void sample(const Sample&) override { unused(); }

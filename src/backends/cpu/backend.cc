@@ -192,6 +192,10 @@ class CpuBackend final : public Backend {
     cpu::experts(kernels_, pool_, op, scratch("experts", bytes));
   }
 
+  void normalize(const Normalize& op) override { kernels_.normalize(pool_, op); }
+  void gather_rows(const GatherRows& op) override { kernels_.gather_rows(pool_, op); }
+  void pool(const Pool& op) override { kernels_.pool_rows(pool_, op); }
+
   void select_outputs(const SelectOutputs& op) override {
     for (int output = 0; output < op.batch.shape.outputs; ++output) {
       std::memmove(op.output.row<float>(output), op.input.row<float>(op.batch.output_rows[output]),

@@ -20,6 +20,9 @@ struct KernelSet {
   void (*attention)(ThreadPool& pool, const Attention& op, std::byte* scratch) = nullptr;
   void (*delta_rule)(ThreadPool& pool, const DeltaRule& op, std::byte* scratch) = nullptr;
   void (*commit_delta)(ThreadPool& pool, const CommitDelta& op) = nullptr;
+  void (*normalize)(ThreadPool& pool, const Normalize& op) = nullptr;
+  void (*gather_rows)(ThreadPool& pool, const GatherRows& op) = nullptr;
+  void (*pool_rows)(ThreadPool& pool, const Pool& op) = nullptr;
   void (*sample)(ThreadPool& pool, const Sample& op, std::byte* scratch) = nullptr;
   // Touches each cache line of a multiple of 4 KiB, and returns a digest of what it read.
   uint32_t (*stream)(std::span<const std::byte> bytes, bool prefetches) = nullptr;

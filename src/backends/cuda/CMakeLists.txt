@@ -9,6 +9,7 @@ sloop_library(cuda
     context.cc
     delta/delta_rule.cu
     draft.cu
+    encoder.cu
     experts/experts.cu
     experts/few_rows.cu
     experts/grouped.cu

@@ -7,6 +7,7 @@
 #include "backends/cuda/context.h"
 #include "backends/cuda/delta/delta_rule.h"
 #include "backends/cuda/draft.h"
+#include "backends/cuda/encoder.h"
 #include "backends/cuda/experts/experts.h"
 #include "backends/cuda/linear/linear.h"
 #include "backends/cuda/linear/load.h"
@@ -157,6 +158,10 @@ class CudaBackend final : public Backend {
   void stage_drafts(const StageDrafts& op) override { cuda::stage_drafts(context_, op); }
 
   void experts(const Experts& op) override { cuda::experts(context_, op); }
+
+  void normalize(const Normalize& op) override { cuda::normalize(context_, op); }
+  void gather_rows(const GatherRows& op) override { cuda::gather_rows(context_, op); }
+  void pool(const Pool& op) override { cuda::pool(context_, op); }
 
   void sample(const Sample& op) override { cuda::sample(context_, op); }
 

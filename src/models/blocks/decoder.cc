@@ -9,7 +9,8 @@ namespace {
 
 // Text-only models, models with a vision tower, and exports of either, name their tensors apart.
 std::string find_prefix(const WeightSource& source) {
-  for (const std::string prefix : {"model.", "model.language_model.", "language_model.", ""}) {
+  for (const std::string prefix :
+       {"model.", "model.language_model.", "language_model.", "language_model.model.", ""}) {
     if (source.has(prefix + "embed_tokens.weight") ||
         source.has(prefix + "layers.0.input_layernorm.weight")) {
       return prefix;
@@ -24,6 +25,10 @@ DecoderConfig read_decoder_config(const Config& config) {
   if (!config.flag("is_causal", true)) {
     config.refuse("is_causal", "only causal models are supported");
   }
+  return read_decoder_shape(config);
+}
+
+DecoderConfig read_decoder_shape(const Config& config) {
   return {.layers = config.integer("num_hidden_layers", kLayerRange),
           .hidden = config.integer("hidden_size", kHiddenRange),
           .vocabulary = config.integer("vocab_size", kVocabularyRange),
@@ -46,9 +51,12 @@ Decoder::Decoder(ModelBuilder& builder, const DecoderConfig& config)
   head_module_ = tied ? table : head;
   embedding_ = builder.matrix({table}, config.hidden,
                               tied ? MatrixUse::tied_embedding : MatrixUse::embedding);
-  head_ = {.norm = load_norm(builder, prefix_ + "norm", config.hidden, config.norm_style),
-           .weight = tied ? embedding_ : builder.matrix({head}, config.hidden)};
+  head_.norm = load_norm(builder, prefix_ + "norm", config.hidden, config.norm_style);
   residual_ = builder.activations(Activation::residual, config.hidden);
+  if (!builder.wants_head()) {
+    return;
+  }
+  head_.weight = tied ? embedding_ : builder.matrix({head}, config.hidden);
   selected_ = builder.activations(Activation::selected, config.hidden);
   logits_ = builder.activations(Activation::logits, config.vocabulary);
 }
@@ -94,7 +102,7 @@ void Decoder::forward(const Pass& pass) const {
   if (pass.follower != nullptr) {
     pass.follower->follow(pass);
   }
-  if (pass.batch.shape.outputs > 0) {
+  if (pass.batch.shape.outputs > 0 && head_.weight != nullptr) {
     read_out(pass, head_.norm);
   }
 }

@@ -20,7 +20,9 @@ struct DecoderConfig {
   bool tied = false;  // The head is the embedding table.
 };
 
+// It refuses a config that is not causal.
 DecoderConfig read_decoder_config(const Config& config);
+DecoderConfig read_decoder_shape(const Config& config);
 
 // What the layer of a family's MTP head is made of.
 struct MtpLayer {
@@ -29,6 +31,7 @@ struct MtpLayer {
 };
 
 // A language model: an embedding table, the blocks that a family adds, a final norm and a head.
+// If the builder wants no head, a pass ends with the residual stream.
 class Decoder final : public Network {
  public:
   Decoder(ModelBuilder& builder, const DecoderConfig& config);

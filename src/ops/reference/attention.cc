@@ -70,6 +70,9 @@ std::vector<double> attend(const AttentionInputs& op, const AttentionCache& cach
   int first = geometry.hides_first_key && own_index > 0 ? 1 : 0;
   int end =
       segment.mask == Mask::causal ? own_index + 1 : segment.cached_tokens + segment.row_count;
+  if (segment.mask == Mask::cached) {
+    end = segment.cached_tokens;
+  }
   if (geometry.window > 0) {
     first = std::max(first, own_index - geometry.window + 1);
     end = std::min(end, own_index + geometry.window);
@@ -107,7 +110,9 @@ std::vector<double> attend(const AttentionInputs& op, const AttentionCache& cach
 std::vector<float> attention(const AttentionInputs& op, AttentionCache& cache,
                              std::span<const int> rows) {
   for (const Segment& segment : std::span(op.batch.segments, op.batch.shape.segments)) {
-    append(op, segment, cache[segment.sequence]);
+    if (segment.mask != Mask::cached) {
+      append(op, segment, cache[segment.sequence]);
+    }
   }
   std::vector<float> result;
   for (const int row : rows) {

@@ -1,6 +1,7 @@
 #include "ops/reference/linear.h"
 
 #include <cmath>
+#include <numbers>
 #include <numeric>
 
 #include "weights/encodings/part_reader.h"
@@ -58,6 +59,11 @@ std::vector<float> linear(const LinearInputs& op, std::span<const int> outputs) 
         value += op.residual[row * width + output];
       } else if (op.epilogue == Epilogue::silu_gate) {
         value = value / (1 + std::exp(-value)) * dot(up_weights, &input[row * columns]);
+      } else if (op.epilogue == Epilogue::gelu) {
+        value *= (1 + std::erf(value / std::numbers::sqrt2)) / 2;
+      } else if (op.epilogue == Epilogue::gelu_tanh) {
+        const double cubic = value + 0.044715 * value * value * value;
+        value *= (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * cubic)) / 2;
       }
       result[row * outputs.size() + index] = static_cast<float>(value);
     }

@@ -126,6 +126,9 @@ class AttentionKernel {
 
   [[nodiscard]] KeyRange visible_keys(int row) const {
     const Segment& segment = segment_of(row);
+    if (segment.mask == Mask::cached) {
+      return {.first = 0, .end = segment.cached_tokens};
+    }
     const int own = cache_index(row);
     const int end =
         segment.mask == Mask::causal ? own + 1 : segment.cached_tokens + segment.row_count;
@@ -166,6 +169,9 @@ class AttentionKernel {
       float* query = queries_.row(query_index(row, head));
       read_head(op_.query_norm, query_input(row, head), query);
       rotation.apply(query);
+    }
+    if (segment_of(row).mask == Mask::cached) {
+      return;
     }
     const int index = cache_index(row);
     const float* input = op_.input.row<float>(row) + op_.geometry.query_width();

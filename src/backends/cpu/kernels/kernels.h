@@ -13,6 +13,9 @@ void linear(ThreadPool& pool, const Linear& op, std::byte* scratch);
 void attention(ThreadPool& pool, const Attention& op, std::byte* scratch);
 void delta_rule(ThreadPool& pool, const DeltaRule& op, std::byte* scratch);
 void commit_delta(ThreadPool& pool, const CommitDelta& op);
+void normalize(ThreadPool& pool, const Normalize& op);
+void gather_rows(ThreadPool& pool, const GatherRows& op);
+void pool_rows(ThreadPool& pool, const Pool& op);
 void sample(ThreadPool& pool, const Sample& op, std::byte* scratch);
 
 SLOOP_END_KERNELS

@@ -223,7 +223,12 @@ void apply_epilogue(const Linear& op, Band band, int panel, const BandSums& sums
     const Floats bias = op.bias == nullptr ? Floats{} : load(op.bias + column, count);
     for (int row = 0; row < band.rows; ++row) {
       float* output = op.output.row<float>(band.first_row + row) + column;
-      const Floats result = sums[row][half] + bias;
+      Floats result = sums[row][half] + bias;
+      if (op.epilogue == Epilogue::gelu) {
+        result = gelu(result);
+      } else if (op.epilogue == Epilogue::gelu_tanh) {
+        result = gelu_tanh(result);
+      }
       store(op.epilogue == Epilogue::add ? load(output, count) + result : result, output, count);
     }
   }

@@ -30,6 +30,9 @@ const KernelSet kKernels = {.panel_width = kPanelWidth,
                             .attention = attention,
                             .delta_rule = delta_rule,
                             .commit_delta = commit_delta,
+                            .normalize = normalize,
+                            .gather_rows = gather_rows,
+                            .pool_rows = pool_rows,
                             .sample = sample,
                             .stream = stream};
 

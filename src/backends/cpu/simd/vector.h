@@ -158,6 +158,21 @@ SLOOP_INLINE Floats silu(Floats x) {
   return x / (1.0F + exp(-x));
 }
 
+// The normal distribution's tail is formula 7.1.26 of Abramowitz and Stegun, good to 1e-7.
+SLOOP_INLINE Floats gelu(Floats x) {
+  const Floats t = 1.0F / multiply_add(abs(x), broadcast(0.23164189F), broadcast(1));
+  Floats series = broadcast(1.061405429F);
+  for (const float coefficient : {-1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F}) {
+    series = multiply_add(series, t, broadcast(coefficient));
+  }
+  const Floats tail = 0.5F * series * t * exp(-0.5F * x * x);
+  return x * (x < 0 ? tail : 1.0F - tail);
+}
+
+SLOOP_INLINE Floats gelu_tanh(Floats x) {
+  return x * sigmoid(x * multiply_add(x * x, broadcast(0.071354816F), broadcast(1.5957691F)));
+}
+
 inline float sum_of_squares(const float* values, int count) {
   Floats sums{};
   for (int index = 0; index < count; index += kLanes) {

@@ -132,8 +132,8 @@ __device__ __forceinline__ KeyRange visible_keys(const AttentionGeometry& geomet
                                                  const Segment& segment, int own) {
   const int window = geometry.window;
   const int first = geometry.hides_first_key && own > 0 ? 1 : 0;
-  const int end =
-      segment.mask == Mask::causal ? own + 1 : segment.cached_tokens + segment.row_count;
+  const int appended = segment.mask == Mask::cached ? 0 : segment.row_count;
+  const int end = segment.mask == Mask::causal ? own + 1 : segment.cached_tokens + appended;
   if (window == 0) {
     return {first, end};
   }

@@ -41,7 +41,8 @@ __global__ void __launch_bounds__(kThreads)
   const int lane_chunk = Team<Size>::chunk();
   const Segment segment = op.batch.segments[op.batch.rows[row].segment];
   const int own = segment.cached_tokens + row - segment.first_row;
-  std::byte* page = find_keys<Size>(op, segment.sequence, own / kPageTokens, 0);
+  const bool appends = segment.mask != Mask::cached;
+  std::byte* page = appends ? find_keys<Size>(op, segment.sequence, own / kPageTokens, 0) : nullptr;
   rotation.initialize(op.rope, op.batch.rows[row]);
   __syncthreads();
   wait_for_earlier_kernels();
@@ -60,6 +61,10 @@ __global__ void __launch_bounds__(kThreads)
                         });
   }
 
+  if (!appends) {
+    return;
+  }
+
   const auto norm = HeadNorm<Size>::for_keys(op);
   for_each_head<Size>(key_input(op, row, 0), geometry.kv_heads, geometry.head_size,
                       geometry.head_size, [&](int head, const Chunk& chunk) {
@@ -72,7 +77,8 @@ __global__ void __launch_bounds__(kThreads)
 
   // The flash kernels multiply whole tiles of values, where a weight of zero would not hide a NaN.
   // So a prompt's last row clears the rest of its page.
-  const bool clears = queries != nullptr && row == segment.first_row + segment.row_count - 1;
+  const bool clears =
+      op.batch.shape.role == RowRole::prompt && row == segment.first_row + segment.row_count - 1;
   for_each_head<Size>(value_input(op, row, 0), geometry.kv_heads, geometry.head_size,
                       geometry.head_size, [&](int head, const Chunk& chunk) {
                         const auto value = Cached::encode(unpack(chunk));

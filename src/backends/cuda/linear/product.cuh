@@ -154,9 +154,14 @@ class QuadWriter {
     }
     const float2 low = unpack_pair(residual.x);
     const float2 high = unpack_pair(residual.y);
-    const float4 values = {
+    float4 values = {
         fmaf(sums.x, units_.x, bias_.x) + low.x, fmaf(sums.y, units_.y, bias_.y) + low.y,
         fmaf(sums.z, units_.z, bias_.z) + high.x, fmaf(sums.w, units_.w, bias_.w) + high.y};
+    if (product_.epilogue == Epilogue::gelu || product_.epilogue == Epilogue::gelu_tanh) {
+      const bool erf_form = product_.epilogue == Epilogue::gelu;
+      values = {gelu(values.x, erf_form), gelu(values.y, erf_form), gelu(values.z, erf_form),
+                gelu(values.w, erf_form)};
+    }
     if (product_.epilogue == Epilogue::silu_gate) {
       *address<uint32_t, Bf16>(row) =
           pack_pair(silu(values.x) * values.y, silu(values.z) * values.w);
