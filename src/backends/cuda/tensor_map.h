@@ -21,8 +21,8 @@ struct TileCounts {
 // Boxes of a dense array of opaque tiles of up to 2,048 bytes, at (0, tile, row).
 CUtensorMap map_tiles(const void* data, int tile_bytes, TileCounts array, TileCounts box);
 
-// A stage of a matrix kernel takes just two copies, since the engine needs about 100 cycles to start
-// each.
+// A stage of a matrix kernel takes just two copies, since the engine needs about 100 cycles to
+// start each.
 struct ProductMaps {
   CUtensorMap inputs;
   CUtensorMap weights;

@@ -103,8 +103,8 @@ __device__ void produce(const Plan& plan, int blocks, Barriers& barriers, int by
   });
 }
 
-// A warp has half of a strip's quads: its first sixteen lanes take them from the first tile, and the
-// others from the second.
+// A warp has half of a strip's quads: its first sixteen lanes take them from the first tile, and
+// the others from the second.
 template <typename Tile, int Rows>
 class Consumer {
  public:
@@ -275,9 +275,10 @@ constexpr int thread_count(int bands) {
 }
 
 template <typename Tile, int Rows>
-__global__ __launch_bounds__(thread_count(most_bands(Rows)), 1) void large_batch_kernel(
-    const __grid_constant__ Product product, const __grid_constant__ Plan plan,
-    const __grid_constant__ ProductMaps maps) {
+__global__ __launch_bounds__(thread_count(most_bands(Rows)),
+                             1) void large_batch_kernel(const __grid_constant__ Product product,
+                                                        const __grid_constant__ Plan plan,
+                                                        const __grid_constant__ ProductMaps maps) {
 #if SLOOP_HOPPER_CODE
   extern __shared__ __align__(1024) std::byte shared_bytes[];
   auto& barriers = *reinterpret_cast<Barriers*>(shared_bytes);

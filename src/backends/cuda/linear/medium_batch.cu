@@ -58,7 +58,7 @@ __device__ __forceinline__ void wait_for_oldest_stage(int stages) {
 template <typename Tile, int Rows>
 __global__ __launch_bounds__(kSliceThreads,
                              1) void medium_batch_kernel(const __grid_constant__ Product product,
-                                                     const Plan plan) {
+                                                         const Plan plan) {
   extern __shared__ __align__(128) std::byte shared_bytes[];
   const int slice = warp_index();
   const int ring_bytes = plan.stages * plan.stage_bytes;
