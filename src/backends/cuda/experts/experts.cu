@@ -68,8 +68,7 @@ Scratch::Scratch(std::byte* memory, const ExpertsGeometry& geometry, RowRole rol
   Carver carver(memory);
   if (prompt) {
     // The ordinary products use the start.
-    carver.array<std::byte>(linear_scratch_bytes(
-        {.limits = {.prompt_rows = rows}, .widest_input = std::max(geometry.hidden, width)}));
+    carver.array<std::byte>(NormScratch::bytes(rows, std::max(geometry.hidden, width)));
   }
   input = carver.tensor(ScalarType::bf16, rows, geometry.hidden);
   factors = carver.array<float>(rows);
