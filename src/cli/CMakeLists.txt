@@ -29,7 +29,9 @@ add_library(sloop_cli OBJECT
   run.cc
   serve.cc
   service.cc
-  tokenize.cc)
+  tokenize.cc
+  tune.cc
+  tuning_file.cc)
 target_link_libraries(sloop_cli PRIVATE
   sloop_backends sloop_chat sloop_engine sloop_hub sloop_server sloop_store
   CLI11::CLI11 nlohmann_json::nlohmann_json PkgConfig::LIBEDIT simdjson::simdjson)

@@ -71,15 +71,19 @@ size_t peak_host_bytes() {
   return static_cast<size_t>(usage.ru_maxrss) * 1024;
 }
 
-void load_and_measure(const OpenedModel& opened, int runs, BenchReport& report) {
+void load_and_measure(const OpenedModel& opened, const BenchOptions& options, BenchReport& report) {
   const Stopwatch stopwatch;
   const auto runner = load_model(opened, report.plan);
   report.load_seconds = stopwatch.seconds();
   for (BenchRow& row : report.rows) {
     if (row.skipped.empty()) {
-      row.result = run_workload(*runner, row.workload, runs);
+      row.result = run_workload(*runner, row.workload, options.runs);
       write_notice(
           fmt::format("{}: {:.1f} tok/s", row.workload.name, row.result.tokens_per_second));
+      if (options.profile && row.workload.turn_tokens == 0) {
+        auto& backend = dynamic_cast<ProfilingBackend&>(opened.model().backend());
+        row.profile = profile_workload(*runner, backend, row.workload);
+      }
     }
   }
   const DeviceInfo device = opened.model().backend().info();
@@ -91,7 +95,11 @@ void load_and_measure(const OpenedModel& opened, int runs, BenchReport& report) 
 
 }  // namespace
 
-void bench(const OpenOptions& open_options, const BenchOptions& options, bool json) {
+void bench(OpenOptions open_options, const BenchOptions& options, bool json) {
+  if (options.profile && open_options.engine.speculation.mode != SpeculationMode::off) {
+    fail("--profile breaks down a plain step, and needs --spec off");
+  }
+  open_options.profiled = options.profile;
   std::vector<BenchWorkload> workloads;
   if (options.workloads) {
     workloads = parse_workloads(*options.workloads);
@@ -107,9 +115,10 @@ void bench(const OpenOptions& open_options, const BenchOptions& options, bool js
     report.rows.push_back({.workload = workload});
   }
   report.plan = plan_rows(opened, report.rows);
-  load_and_measure(opened, options.runs, report);
+  load_and_measure(opened, options, report);
   // Last, so that its buffer takes the place of the caches and is in no figure of memory.
   report.read_bytes_per_second = backend.measure_read_rate();
+  report.operations_per_second = options.profile ? backend.measure_product_rate() : 0;
   write_result(json ? as_json(report) : as_table(report));
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "engine/bench.h"
+#include "engine/profile/profile.h"
 
 namespace sloop::cli {
 
@@ -13,6 +14,7 @@ struct BenchRow {
   BenchWorkload workload;
   std::string skipped;  // Why it did not run. Empty if it did.
   BenchResult result;
+  std::vector<OpProfile> profile;
 };
 
 struct BenchReport {
@@ -23,6 +25,7 @@ struct BenchReport {
   MemoryPlan plan;
   double load_seconds = 0;
   double read_bytes_per_second = 0;
+  double operations_per_second = 0;           // Of the matrix units. 0 if not measured.
   std::optional<size_t> device_bytes_in_use;  // By all processes. Empty on the CPU.
   size_t peak_host_bytes = 0;
   std::vector<BenchRow> rows;

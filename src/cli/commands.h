@@ -72,6 +72,7 @@ struct EvalOptions {
 struct BenchOptions {
   std::optional<std::string> workloads;  // Names with commas between them.
   int runs = 3;
+  bool profile = false;
 };
 
 // Returns the exit status, since a reply that Ctrl-C ends is neither a success nor an error.
@@ -85,7 +86,8 @@ void pull(const std::string& name);
 void logits(const OpenOptions& open_options, const LogitsOptions& options);
 void eval(const OpenOptions& open_options, const EvalOptions& options, bool json);
 void tokenize(const std::string& model, bool random_weights);
-void bench(const OpenOptions& open_options, const BenchOptions& options, bool json);
+void bench(OpenOptions open_options, const BenchOptions& options, bool json);
+void tune(OpenOptions open_options, int most_rows);
 void devices(bool json);
 
 }  // namespace sloop::cli

@@ -2,12 +2,23 @@
 
 #include <fmt/core.h>
 
+#include "base/error.h"
 #include "cli/console.h"
 #include "cli/download_display.h"
+#include "cli/tuning_file.h"
 #include "engine/stopwatch.h"
 
 namespace sloop::cli {
 namespace {
+
+// The defaults are good, so a file that cannot be read stops nothing.
+void apply_tuning(Backend& backend) {
+  try {
+    backend.choose_kernels(read_tuning(backend.info()));
+  } catch (const Error& error) {
+    write_notice(fmt::format("using the default kernels: {}", error.what()));
+  }
+}
 
 // `load` takes a LoadProgress, and its result is returned.
 template <typename Load>
@@ -15,6 +26,7 @@ auto load_in_view(const OpenedModel& opened, const MemoryPlan& plan, Load load) 
   const Model& model = opened.model();
   // Read first, since an Engine's thread owns the back end.
   const std::string device = model.backend().info().name;
+  apply_tuning(model.backend());
   const Stopwatch stopwatch;
   ProgressBar bar;
   auto loaded = load([&](size_t done, size_t total) {

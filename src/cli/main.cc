@@ -34,6 +34,7 @@ struct Arguments {
   LogitsOptions logits;
   EvalOptions eval;
   BenchOptions bench;
+  int tuned_rows = 128;
   bool json = false;
   int exit_status = 0;
 };
@@ -363,10 +364,20 @@ void add_bench(CLI::App& app, Arguments& arguments) {
            "Such as prefill512,decode@8k,c8 (those that suit the device)");
   add_number<int>(command, "--runs", options.runs, {1, 1000},
                   "Timed runs after the warm-up; the median counts (3)");
+  command.add_flag("--profile", options.profile, "Break each workload's time down by op");
   command.add_flag("--json", arguments.json, "Print JSON in place of the table");
   add_speculation_flags(command, arguments.open, SpeculationMode::off);
   add_model_flags(command, arguments.open);
   command.callback([&] { bench(arguments.open, arguments.bench, arguments.json); });
+}
+
+void add_tune(CLI::App& app, Arguments& arguments) {
+  CLI::App& command =
+      *app.add_subcommand("tune", "Time the kernel variants on this card, and keep the fastest");
+  add_number<int>(command, "--max-rows", arguments.tuned_rows, {1, 256},
+                  "The largest decode batch to tune for (128)");
+  add_model_flags(command, arguments.open);
+  command.callback([&] { tune(arguments.open, arguments.tuned_rows); });
 }
 
 void add_devices(CLI::App& app, Arguments& arguments) {
@@ -404,6 +415,7 @@ int parse_and_run(int count, char** words) {
   add_eval(app, arguments);
   add_tokenize(app, arguments);
   add_bench(app, arguments);
+  add_tune(app, arguments);
   add_devices(app, arguments);
   try {
     app.parse(words_to_parse(count, words));

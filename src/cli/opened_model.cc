@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "base/error.h"
+#include "engine/profile/profiling_backend.h"
 #include "hub/resolve.h"
 #include "models/shapes.h"
 #include "weights/checkpoint.h"
@@ -86,6 +87,9 @@ DrafterChoice choose_drafter(const OpenOptions& options) {
 OpenedModel::OpenedModel(const OpenOptions& options, TextUse text_use,
                          const hub::Settings& hub_settings, const hub::Observer& observer)
     : options_(options), backend_(make_backend(options.backend)) {
+  if (options.profiled) {
+    backend_ = ProfilingBackend::around(std::move(backend_));
+  }
   const DrafterChoice drafter = choose_drafter(options);
   const std::string source =
       find_source(*backend_, options, text_use, hub_settings, observer, chat_format_);

@@ -24,6 +24,7 @@ struct OpenOptions {
   std::optional<WeightFormat> format;  // Empty: chosen by the model's size.
   std::string draft_model;             // Named like `model`. Empty: none.
   BackendOptions backend;
+  bool profiled = false;                   // Makes the model's back end a ProfilingBackend.
   EngineOptions engine{.prompt_rows = 0};  // 0 rows: what suits the device.
 };
 

@@ -15,6 +15,9 @@ sloop_library(engine
     memory_plan.cc
     prefix_cache.cc
     prefix_keys.cc
+    profile/op_costs.cc
+    profile/profile.cc
+    profile/profiling_backend.cc
     recording_cache.cc
     reply_constraint.cc
     request_check.cc

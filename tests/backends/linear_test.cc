@@ -62,6 +62,11 @@ class Problem {
     return download_tensor(backend_, output.view());
   }
 
+  [[nodiscard]] KernelVariants variants(int rows) const {
+    return backend_.kernel_variants(
+        {.role = RowRole::generated, .input = {.rows = rows}, .weight = matrix_.get()});
+  }
+
   // Holds the first rows of the output to the reference, in at most `sample` of its columns.
   void expect_reference(std::span<const int> row_counts, int sample) {
     const int count = std::min(sample, shape_.outputs);
@@ -227,6 +232,28 @@ TEST_P(LinearTest, ARowOfThe27BDoesNotDependOnItsBatch) {
           << shape.name << ", " << rows << " rows";
     }
   }
+}
+
+TEST_P(LinearTest, EveryVariantGivesTheSameBits) {
+  if (GetParam().device == "cpu") {
+    GTEST_SKIP() << "the CPU has no variants";
+  }
+  int tried = 0;
+  for (const LinearShape& shape : {kLargeShapes[0], kLargeShapes[1], kRaggedShapes.back()}) {
+    Problem problem(backend(), shape, WeightFormat::q4, 70);
+    for (const int rows : {1, 3, 8, 20, 70}) {
+      backend().choose_kernels({});
+      const std::vector<float> usual = problem.run(RowRole::generated, 0, rows);
+      for (const auto& [name, variants] : problem.variants(rows)) {
+        for (const std::string& variant : variants) {
+          backend().choose_kernels({{name, variant}});
+          EXPECT_TRUE(problem.run(RowRole::generated, 0, rows) == usual) << name << ": " << variant;
+          ++tried;
+        }
+      }
+    }
+  }
+  EXPECT_GT(tried, 0);
 }
 
 TEST_P(LinearTest, StoredPartsAreQuantisedAsOnTheHost) {

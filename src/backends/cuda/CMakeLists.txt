@@ -25,6 +25,7 @@ sloop_library(cuda
     linear/small_batch.cu
     linear/tiled.cu
     linear/tiled_hopper.cu
+    linear/variants.cc
     probe.cu
     sample/logprobs.cu
     sample/sample.cu

@@ -11,6 +11,7 @@
 #include "backends/cuda/experts/experts.h"
 #include "backends/cuda/linear/linear.h"
 #include "backends/cuda/linear/load.h"
+#include "backends/cuda/linear/variants.h"
 #include "backends/cuda/probe.h"
 #include "backends/cuda/sample/logprobs.h"
 #include "backends/cuda/sample/sample.h"
@@ -63,6 +64,15 @@ class CudaBackend final : public Backend {
   }
 
   double measure_read_rate() override { return cuda::measure_read_rate(context_); }
+  double measure_product_rate() override { return cuda::measure_product_rate(context_); }
+
+  [[nodiscard]] KernelVariants kernel_variants(const Linear& op) const override {
+    KernelVariants cases;
+    for_each_band(op, [&](const Linear& band) { cases.merge(linear_variants(context_, band)); });
+    return cases;
+  }
+
+  void choose_kernels(const KernelChoices& choices) override { context_.choices = choices; }
 
   Buffer allocate(size_t bytes) override { return cuda::allocate(bytes, context_.stream); }
 

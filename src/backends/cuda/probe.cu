@@ -4,6 +4,7 @@
 #include <chrono>
 
 #include "backends/cuda/launch.cuh"
+#include "backends/cuda/wgmma.cuh"
 
 namespace sloop::cuda {
 namespace {
@@ -28,6 +29,75 @@ __global__ void read_kernel(uint4* data) {
   }
 }
 
+constexpr int kProductRounds = 8192;
+constexpr int kProductColumns = 128;  // Each warp multiplies 16 by 16 by this many in a round.
+
+// Two values near 1 or -1. Zeros would draw less power than real data, and so run at a higher
+// clock.
+__device__ uint32_t busy_pair(uint32_t seed) {
+  return (seed * 0x9e3779b1U & 0x807f807fU) | 0x3f003f00U;
+}
+
+__global__ void product_kernel(bool warpgroups, float* never_written) {
+  __shared__ __align__(1024) uint32_t right[kProductColumns * kWarpSize];
+  begin_kernel();
+  for (uint32_t index = threadIdx.x; index < kProductColumns * kWarpSize; index += kThreads) {
+    right[index] = busy_pair(index);
+  }
+  __syncthreads();
+  const uint32_t* mine = right + 4 * threadIdx.x;
+  const uint32_t left[4] = {mine[0], mine[1], mine[2], mine[3]};
+  float sums[kProductColumns / 2] = {};
+  if (warpgroups) {
+#if SLOOP_HOPPER_CODE
+    hopper::fence_async_proxy();
+    const uint64_t tile = hopper::describe_tile(shared_address(right));
+    hopper::pin_registers(sums);
+    for (int round = 0; round < kProductRounds; round += 4) {
+      hopper::begin_products();
+#pragma unroll
+      for (int step = 0; step < 4; ++step) {
+        hopper::multiply_async(sums, left, tile + 2 * step);
+      }
+      hopper::commit_products();
+      hopper::wait_for_products<0>();
+    }
+    hopper::pin_registers(sums);
+#endif
+  } else {
+    for (int round = 0; round < kProductRounds; ++round) {
+#pragma unroll
+      for (int eight = 0; eight < kProductColumns / 8; ++eight) {
+        multiply_tiles(reinterpret_cast<float(&)[4]>(sums[4 * eight]), left,
+                       left[eight % 4] + eight, left[eight / 4]);
+      }
+    }
+  }
+  if (never_written != nullptr) {
+#pragma unroll
+    for (const float sum : sums) {
+      *never_written += sum;
+    }
+  }
+}
+
+// Of the fastest of a few trials.
+template <typename Launcher>
+double seconds_per_launch(const Context& context, Launcher launch_once) {
+  constexpr int kTrials = 4;
+  constexpr int kLaunches = 10;
+  auto least = std::chrono::duration<double>::max();
+  for (int trial = 0; trial < kTrials; ++trial) {
+    const auto start = std::chrono::steady_clock::now();
+    for (int count = 0; count < kLaunches; ++count) {
+      launch_once();
+    }
+    check(cudaStreamSynchronize(context.stream), "measuring the card");
+    least = std::min<decltype(least)>(least, std::chrono::steady_clock::now() - start);
+  }
+  return least.count() / kLaunches;
+}
+
 }  // namespace
 
 bool has_kernel_image() {
@@ -44,21 +114,20 @@ double measure_read_rate(const Context& context) {
   // Far more than any L2 cache.
   const size_t blocks = std::min(size_t{2} << 30, free_bytes / 2) / kBytesPerBlock;
   const Buffer buffer = allocate(blocks * kBytesPerBlock, context.stream);
+  const double seconds = seconds_per_launch(context, [&] {
+    launch(context, read_kernel, {.grid = static_cast<unsigned>(blocks), .block = kThreads},
+           reinterpret_cast<uint4*>(buffer.get()));
+  });
+  return static_cast<double>(blocks * kBytesPerBlock) / seconds;
+}
 
-  constexpr int kTrials = 4;
-  constexpr int kPasses = 10;
-  double best = 0;
-  for (int trial = 0; trial < kTrials; ++trial) {
-    const auto start = std::chrono::steady_clock::now();
-    for (int pass = 0; pass < kPasses; ++pass) {
-      launch(context, read_kernel, {.grid = static_cast<unsigned>(blocks), .block = kThreads},
-             reinterpret_cast<uint4*>(buffer.get()));
-    }
-    check(cudaStreamSynchronize(context.stream), "measuring the read rate");
-    const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
-    best = std::max(best, static_cast<double>(kPasses * blocks * kBytesPerBlock) / seconds.count());
-  }
-  return best;
+double measure_product_rate(const Context& context) {
+  const int blocks = 4 * context.multiprocessors;
+  const double seconds = seconds_per_launch(context, [&] {
+    launch(context, product_kernel, {.grid = blocks, .block = kThreads}, context.hopper, nullptr);
+  });
+  constexpr double kWarpOperations = 2.0 * 16 * 16 * kProductColumns * kProductRounds;
+  return kWarpOperations * blocks * kThreads / kWarpSize / seconds;
 }
 
 }  // namespace sloop::cuda

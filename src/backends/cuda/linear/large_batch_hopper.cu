@@ -21,11 +21,6 @@ constexpr int kBandWarps = 4;
 constexpr int kMostStages = 24;
 constexpr int kBarrierBytes = 1024;  // The stages that follow them need this alignment.
 
-// What the registers allow: a thread holds a slice's sums and the totals.
-constexpr int most_bands(int rows) {
-  return rows == 128 ? 2 : (rows == 64 ? 4 : 5);
-}
-
 // Bytes of a patch's sums for one slice.
 constexpr size_t sums_bytes(int rows, int bands) {
   return sizeof(float) * rows * bands * kBandStrips * kStripRows;
@@ -314,7 +309,8 @@ __global__ __launch_bounds__(thread_count(most_bands(Rows)),
 #endif
 }
 
-Plan make_plan(const Context& context, const Product& product, int rows, int bands, bool splits) {
+Plan make_plan(const Context& context, const Product& product, const PatchShape& patch) {
+  const auto [rows, bands, splits] = patch;
   Plan plan = {.rows = rows, .bands = bands, .row_groups = divide_up(product.input.rows, rows)};
   const int patches = plan.row_groups * divide_up(product.weight.strips, bands * kBandStrips);
   const int left = patches % context.multiprocessors;
@@ -350,16 +346,12 @@ int estimate_cycles(const Plan& plan, int blocks) {
 Plan choose_plan(const Context& context, const Product& product) {
   Plan best;
   int least_cycles = std::numeric_limits<int>::max();
-  for (int rows = 32; rows <= std::min(128, 2 * product.input.rows - 1); rows *= 2) {
-    for (int bands = 1; bands <= most_bands(rows); ++bands) {
-      for (const bool splits : {false, true}) {
-        const Plan plan = make_plan(context, product, rows, bands, splits);
-        const int cycles = estimate_cycles(plan, product.weight.blocks);
-        if (cycles < least_cycles) {
-          best = plan;
-          least_cycles = cycles;
-        }
-      }
+  for (const PatchShape& patch : patch_shapes(product.input.rows)) {
+    const Plan plan = make_plan(context, product, patch);
+    const int cycles = estimate_cycles(plan, product.weight.blocks);
+    if (cycles < least_cycles) {
+      best = plan;
+      least_cycles = cycles;
     }
   }
   return best;
@@ -395,8 +387,8 @@ size_t large_batch_scratch_bytes(const Context& context, int rows) {
 }
 
 void multiply_large_batch_hopper(const Context& context, const Product& product,
-                                 const float* factors) {
-  Plan plan = choose_plan(context, product);
+                                 const float* factors, const PatchShape& patch) {
+  Plan plan = patch.rows > 0 ? make_plan(context, product, patch) : choose_plan(context, product);
   plan.factors = factors;
   plan.partial_sums = reinterpret_cast<float4*>(
       context.take_scratch(large_batch_scratch_bytes(context, product.input.rows)));

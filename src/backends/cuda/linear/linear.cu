@@ -65,7 +65,7 @@ __global__ void weigh_kernel(const __grid_constant__ Product product, Tensor wei
 }
 
 bool is_large_batch(const Context& context, int rows) {
-  return context.hopper && rows > 16;
+  return context.hopper && rows > kMostMediumRows;
 }
 
 size_t product_scratch_bytes(const Context& context, int generated_rows) {
@@ -74,8 +74,9 @@ size_t product_scratch_bytes(const Context& context, int generated_rows) {
              : 0;
 }
 
-void multiply_generated_rows(const Context& context, Product product) {
-  if (try_multiply_small_batch(context, product)) {
+void multiply_generated_rows(const Context& context, Product product, const Variant& variant) {
+  if (!variant.medium &&
+      try_multiply_small_batch(context, product, variant.blocks_per_multiprocessor)) {
     return;
   }
   const int rows = product.input.rows;
@@ -87,8 +88,8 @@ void multiply_generated_rows(const Context& context, Product product) {
     product.input = scratch.rows;
     factors = scratch.factors;
   }
-  if (is_large_batch(context, rows)) {
-    multiply_large_batch_hopper(context, product, factors);
+  if (!variant.medium && is_large_batch(context, rows)) {
+    multiply_large_batch_hopper(context, product, factors, variant.patch);
   } else {
     multiply_medium_batch(context, product, factors);
   }
@@ -131,7 +132,7 @@ void linear(const Context& context, const Linear& op) {
   if (op.role == RowRole::prompt) {
     multiply_prompt_rows(context, Product(op));
   } else {
-    multiply_generated_rows(context, Product(op));
+    multiply_generated_rows(context, Product(op), chosen_variant(context, op));
   }
 }
 

@@ -7,6 +7,8 @@
 // product asks for more than half of the shared memory and a short one for the rest: each then runs
 // one block to a multiprocessor, while its successor waits beside it with its weights fetched.
 
+#include <algorithm>
+
 #include "backends/cuda/linear/product.cuh"
 
 namespace sloop::cuda {
@@ -22,12 +24,17 @@ struct Share {
 };
 
 struct Placement {
-  Placement(const Context& context, const PackedMatrix& matrix)
-      : tall(matrix.strips > 2 * context.multiprocessors),
-        strips_per_block(divide_up(matrix.strips, context.multiprocessors)),
-        blocks(tall ? context.multiprocessors : divide_up(matrix.strips, strips_per_block)) {
+  // A count of blocks for each multiprocessor gives them its whole shared memory instead.
+  Placement(const Context& context, const PackedMatrix& matrix, int blocks_per_multiprocessor = 0)
+      : tall(matrix.strips > 2 * context.multiprocessors) {
     constexpr int kReservedBytes = 1024;  // By the driver, for each block.
-    shared_bytes = context.shared_bytes_per_multiprocessor / 16 * (tall ? 9 : 7) - kReservedBytes;
+    const int most_blocks = std::max(blocks_per_multiprocessor, 1) * context.multiprocessors;
+    strips_per_block = divide_up(matrix.strips, most_blocks);
+    blocks =
+        matrix.strips > 2 * most_blocks ? most_blocks : divide_up(matrix.strips, strips_per_block);
+    const int sixteenths =
+        blocks_per_multiprocessor > 0 ? 16 / blocks_per_multiprocessor : (tall ? 9 : 7);
+    shared_bytes = context.shared_bytes_per_multiprocessor / 16 * sixteenths - kReservedBytes;
   }
 
   bool tall;

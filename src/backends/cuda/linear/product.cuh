@@ -4,6 +4,7 @@
 
 #include "backends/cuda/context.h"
 #include "backends/cuda/linear/layout.cuh"
+#include "backends/cuda/linear/variants.h"
 
 namespace sloop::cuda {
 
@@ -37,10 +38,11 @@ struct Product {
 // Generated rows. All three sum in the order of slices.cuh, and so give the same bits.
 // The first declines what does not fit in shared memory. The others take a norm's result: the input
 // times its weights, and `factors`, each row's norm_factor(), which are null without a norm.
-bool try_multiply_small_batch(const Context& context, const Product& product);
+bool try_multiply_small_batch(const Context& context, const Product& product,
+                              int blocks_per_multiprocessor);
 void multiply_medium_batch(const Context& context, const Product& product, const float* factors);
 void multiply_large_batch_hopper(const Context& context, const Product& product,
-                                 const float* factors);
+                                 const float* factors, const PatchShape& patch);
 // What the last one needs at the start of the scratch memory.
 size_t large_batch_scratch_bytes(const Context& context, int rows);
 

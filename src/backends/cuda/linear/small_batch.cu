@@ -323,9 +323,8 @@ bool try_launch(const Context& context, const Product& product, const Placement&
 }
 
 template <typename Tile>
-bool try_rows(const Context& context, const Product& product) {
+bool try_rows(const Context& context, const Product& product, const Placement& placement) {
   constexpr int kKib = 1024;
-  const Placement placement(context, product.weight);
   const auto fits = [&]<typename Config>(Config) {
     return try_launch<Config>(context, product, placement, placement.shared_bytes);
   };
@@ -353,9 +352,12 @@ bool try_rows(const Context& context, const Product& product) {
 
 }  // namespace
 
-bool try_multiply_small_batch(const Context& context, const Product& product) {
-  return visit_format(product.format,
-                      [&]<typename Tile>(Tile) { return try_rows<Tile>(context, product); });
+bool try_multiply_small_batch(const Context& context, const Product& product,
+                              int blocks_per_multiprocessor) {
+  const Placement placement(context, product.weight, blocks_per_multiprocessor);
+  return visit_format(product.format, [&]<typename Tile>(Tile) {
+    return try_rows<Tile>(context, product, placement);
+  });
 }
 
 }  // namespace sloop::cuda

@@ -1,0 +1,76 @@
+#include "cli/tuning_file.h"
+
+#include <unistd.h>
+
+#include <cstdlib>
+#include <fstream>
+#include <map>
+#include <nlohmann/json.hpp>
+#include <string>
+
+#include "base/descriptor.h"
+#include "base/error.h"
+#include "base/json_file.h"
+
+namespace sloop::cli {
+namespace {
+
+constexpr int kTuningVersion = 1;
+
+using ChoicesByDevice = std::map<std::string, KernelChoices>;
+
+std::string device_key(const DeviceInfo& device) {
+  return fmt::format("{} ({})", device.name, device.detail);
+}
+
+ChoicesByDevice read_all_tuning() {
+  const std::filesystem::path path = tuning_path();
+  if (std::error_code unreadable; !std::filesystem::exists(path, unreadable)) {
+    return {};
+  }
+  const nlohmann::json file = read_json_file(path);
+  try {
+    if (const int version = file.at("version"); version > kTuningVersion) {
+      fail("{} has format version {}, and this Sloop reads {}", path.string(), version,
+           kTuningVersion);
+    }
+    return file.at("devices");
+  } catch (const nlohmann::json::exception&) {
+    fail("{} is damaged; delete it, and run sloop tune again", path.string());
+  }
+}
+
+}  // namespace
+
+std::filesystem::path tuning_path() {
+  const auto variable = [](const char* name) {
+    const char* value = std::getenv(name);
+    return std::filesystem::path(value != nullptr ? value : "");
+  };
+  const std::filesystem::path caches = variable("XDG_CACHE_HOME");
+  return (caches.empty() ? variable("HOME") / ".cache" : caches) / "sloop" / "tuning.json";
+}
+
+KernelChoices read_tuning(const DeviceInfo& device) {
+  return read_all_tuning()[device_key(device)];
+}
+
+void add_tuning(const DeviceInfo& device, const KernelChoices& choices) {
+  ChoicesByDevice devices = read_all_tuning();
+  for (const auto& [name, variant] : choices) {
+    devices[device_key(device)][name] = variant;
+  }
+  const std::filesystem::path path = tuning_path();
+  std::filesystem::create_directories(path.parent_path());
+  // Renamed into place, so that a server that starts meanwhile never reads half of it.
+  const std::string partial = fmt::format("{}.{}", path.string(), getpid());
+  std::ofstream file(partial);
+  file << nlohmann::json{{"version", kTuningVersion}, {"devices", devices}}.dump(2) << '\n';
+  file.close();
+  if (!file) {
+    fail("cannot write {}: {}", partial, last_system_error());
+  }
+  std::filesystem::rename(partial, path);
+}
+
+}  // namespace sloop::cli
