@@ -12,6 +12,7 @@ import random
 import statistics
 import sys
 import time
+from pathlib import Path
 
 HOST = "127.0.0.1"
 PROMPT_TOKENS = 256
@@ -20,17 +21,17 @@ ASCII_TOKENS = 128
 TIME_LIMIT_SECONDS = 300
 
 
-async def arrivals(port: int, prompt: list[int], tokens: int) -> tuple[list[float], int]:
+async def arrivals(port: int, prompt: list[int], fields: dict[str, object]) -> tuple[list[float], int]:
     """When each chunk of text came, and how many tokens there were."""
     body = json.dumps(
         {
             "prompt": prompt,
-            "max_tokens": tokens,
             "temperature": 0,
             "ignore_eos": True,
             "stream": True,
             "stream_options": {"include_usage": True},
         }
+        | fields
     )
     reader, writer = await asyncio.open_connection(HOST, port)
     head = f"POST /v1/completions HTTP/1.1\r\nHost: {HOST}\r\nContent-Length: {len(body)}\r\n"
@@ -49,10 +50,10 @@ async def arrivals(port: int, prompt: list[int], tokens: int) -> tuple[list[floa
     return times, json.loads(last.removeprefix(b"data: "))["usage"]["completion_tokens"]
 
 
-async def run_once(port: int, streams: int, tokens: int) -> float:
+async def run_once(port: int, streams: int, fields: dict[str, object]) -> float:
     prompts = [random.choices(range(ASCII_TOKENS), k=PROMPT_TOKENS) for _ in range(streams)]
     replies = await asyncio.wait_for(
-        asyncio.gather(*(arrivals(port, prompt, tokens) for prompt in prompts)), TIME_LIMIT_SECONDS
+        asyncio.gather(*(arrivals(port, prompt, fields) for prompt in prompts)), TIME_LIMIT_SECONDS
     )
     if any(len(times) < 2 for times, _ in replies):
         sys.exit("a reply had too little text to be timed")
@@ -74,14 +75,24 @@ def main() -> None:
     parser.add_argument("--streams", type=int, default=32, help="at most 128")
     parser.add_argument("--tokens", type=int, default=128, help="of each reply; at most 4096")
     parser.add_argument("--runs", type=int, default=3, help="after a warm-up; at most 20")
+    parser.add_argument("--temperature", type=float, default=0)
+    parser.add_argument("--schema", type=Path, help="a file with a JSON Schema for the replies")
     arguments = parser.parse_args()
     for name, most in (("port", 65535), ("streams", 128), ("tokens", 4096), ("runs", 20)):
         if not 1 <= getattr(arguments, name) <= most:
             parser.error(f"--{name} must be from 1 to {most}")
 
+    fields = {"max_tokens": arguments.tokens, "temperature": arguments.temperature}
+    if arguments.schema:
+        try:
+            schema = json.loads(arguments.schema.read_bytes())
+        except (OSError, ValueError) as error:
+            parser.error(f"--schema: {error}")
+        fields["response_format"] = {"type": "json_schema", "json_schema": {"schema": schema}}
+
     try:
         _, *rates = (
-            asyncio.run(run_once(arguments.port, arguments.streams, arguments.tokens))
+            asyncio.run(run_once(arguments.port, arguments.streams, fields))
             for _ in range(1 + arguments.runs)
         )
     except OSError as error:

@@ -1,8 +1,10 @@
 #include "chat/messages_json.h"
 
+#include <algorithm>
 #include <map>
 
 #include "base/error.h"
+#include "chat/calls/tool_history.h"
 #include "text/jinja/json_values.h"
 #include "text/jinja/printing.h"
 
@@ -87,21 +89,48 @@ Role read_role(const Value& message) {
   return role->second;
 }
 
+using PartKind = ContentPart::Kind;
+
+const std::map<std::string_view, PartKind> kPartKinds = {
+    {"text", PartKind::text},       {"refusal", PartKind::text},    {"image", PartKind::image},
+    {"image_url", PartKind::image}, {"video", PartKind::video},     {"video_url", PartKind::video},
+    {"audio", PartKind::audio},     {"audio_url", PartKind::audio}, {"input_audio", PartKind::audio}};
+
 ContentPart read_part(const Value& part) {
-  using Kind = ContentPart::Kind;
-  static const std::map<std::string_view, Kind> kinds = {
-      {"text", Kind::text},       {"refusal", Kind::text},    {"image", Kind::image},
-      {"image_url", Kind::image}, {"video", Kind::video},     {"video_url", Kind::video},
-      {"audio", Kind::audio},     {"audio_url", Kind::audio}, {"input_audio", Kind::audio}};
   const std::string type = required_text(part, "type");
-  if (!kinds.contains(type)) {
+  if (!kPartKinds.contains(type)) {
     fail("the type {:.50} is not supported", json_text(String(type)));
   }
-  const Kind kind = kinds.at(type);
-  if (const Value media = field(part, type); kind != Kind::text && media.is<Dict>()) {
+  const PartKind kind = kPartKinds.at(type);
+  if (const Value media = field(part, type); kind != PartKind::text && media.is<Dict>()) {
     return {kind, required_text(media, type == "input_audio" ? "data" : "url")};
   }
   return {kind, required_text(part, type)};
+}
+
+// Empty for what is no part.
+std::string_view part_type(const Value& part) {
+  const Value* type = part.is<Dict>() ? part.dict().find("type") : nullptr;
+  return type != nullptr && type->is<String>() ? type->string().view() : "";
+}
+
+ContentPart read_result_part(const Value& part) {
+  return part_type(part) == "file" ? unreadable_file() : read_part(part);
+}
+
+// Some clients pass on whatever a tool returned, and it then stays in their history.
+std::vector<ContentPart> read_result(const Value& content) {
+  if (content.is_nothing()) {
+    return {};
+  }
+  const auto is_part = [](const Value& item) {
+    return kPartKinds.contains(part_type(item)) || part_type(item) == "file";
+  };
+  if (const auto* list = content.get_if<List>();
+      list != nullptr && std::ranges::all_of(list->items, is_part)) {
+    return read_each(content, "part", read_result_part);
+  }
+  return {{.value = json_text(content)}};
 }
 
 ToolCall read_tool_call(const Value& call) {
@@ -110,8 +139,9 @@ ToolCall read_tool_call(const Value& call) {
   const Value arguments = field(function, "arguments");
   return {.id = optional_text(call, "id").value_or(""),
           .name = required_text(function, "name"),
-          .arguments = arguments.is<Dict>() ? json_text(arguments)
-                                            : optional_text(function, "arguments").value_or("{}")};
+          .arguments = arguments.is<String>() || arguments.is_nothing()
+                           ? optional_text(function, "arguments").value_or("{}")
+                           : json_text(arguments)};
 }
 
 Message read_message(const Value& object) {
@@ -128,11 +158,15 @@ Message read_message(const Value& object) {
   const Value content = field(object, "content");
   if (content.is<String>()) {
     message.content = {{.value = std::string(content.string().view())}};
+  } else if (message.role == Role::tool) {
+    message.content = read_result(content);
   } else if (!content.is_nothing()) {
     message.content =
         read_each(typed_field<List>(object, "content", "a string or a list"), "part", read_part);
   } else if (message.role != Role::assistant) {
     fail("\"content\" is missing");
+  } else if (std::optional<std::string> refusal = optional_text(object, "refusal")) {
+    message.content = {{.value = std::move(*refusal)}};
   }
   return message;
 }

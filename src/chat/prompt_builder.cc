@@ -83,6 +83,14 @@ Abilities PromptBuilder::abilities() const {
 Prompt PromptBuilder::build(ChatInput input) const {
   Conversation& conversation = input.conversation;
   conversation.messages = tidy_tool_history(std::move(conversation.messages), call_markup());
+  // A client may send only instructions, or cut off the question as it shortens its history.
+  if (std::vector<Message>& messages = conversation.messages;
+      std::ranges::count(messages, Role::user, &Message::role) == 0 &&
+      (std::ranges::count(messages, Role::tool, &Message::role) > 0 ||
+       !try_render({.messages = {text_message(Role::system, std::string(kInstruction))}}))) {
+    messages.insert(std::ranges::find(messages, Role::assistant, &Message::role),
+                    text_message(Role::user, ""));
+  }
   if (!keeps_later_instructions_) {
     conversation.messages = fold_later_instructions(std::move(conversation.messages));
   }

@@ -185,6 +185,11 @@ void add_speculation_flags(CLI::App& command, OpenOptions& options, SpeculationM
              "The tokens that MTP may draft; common suits English and code (auto)");
 }
 
+void add_tokenizer_flag(CLI::App& command, OpenOptions& options) {
+  add_text(command, "--tokenizer", "MODEL", options.tokenizer,
+           "Take the tokenizer, template and stop tokens from this checkpoint");
+}
+
 void add_sampling_flags(CLI::App& command, SamplingFlags& flags) {
   command.option_defaults()->group("Sampling (defaults come from the checkpoint)");
   add_number<float>(command, "--temperature", flags.temperature, {0, 100},
@@ -232,6 +237,7 @@ void add_run(CLI::App& app, Arguments& arguments) {
           "--think", [&options] { options.thinking = Thinking::on; }, "Reason before answering")
       ->excludes(no_think);
   add_sampling_flags(command, options.sampling);
+  add_tokenizer_flag(command, arguments.open);
   add_speculation_flags(command, arguments.open, SpeculationMode::automatic);
   add_model_flags(command, arguments.open);
   command.callback([&] { arguments.exit_status = run(arguments.open, arguments.run); });
@@ -262,6 +268,7 @@ void add_service_flags(CLI::App& command, Arguments& arguments) {
       ->needs(folder);
   command.add_flag("--reproducible", serving.reproducible,
                    "Never let a reply depend on earlier requests");
+  add_tokenizer_flag(command, arguments.open);
   add_speculation_flags(command, arguments.open, SpeculationMode::automatic);
   add_model_flags(command, arguments.open);
 }

@@ -48,7 +48,7 @@ std::string find_source(Backend& backend, const OpenOptions& options, TextUse te
   }
   // The weights may take an hour to come, so first see that they will be of use.
   check_config(backend, options, first_part);
-  if (text_use == TextUse::chat) {
+  if (text_use == TextUse::chat && !chat_format) {
     chat_format = ChatFormat::load(hub::resolve(name, {.text = true}, settings, observer));
   }
   return hub::resolve(name, {.weights = true}, settings, observer);
@@ -91,6 +91,10 @@ OpenedModel::OpenedModel(const OpenOptions& options, TextUse text_use,
     backend_ = ProfilingBackend::around(std::move(backend_));
   }
   const DrafterChoice drafter = choose_drafter(options);
+  if (text_use == TextUse::chat && !options.tokenizer.empty()) {
+    chat_format_ =
+        ChatFormat::load(hub::resolve(options.tokenizer, {.text = true}, hub_settings, observer));
+  }
   const std::string source =
       find_source(*backend_, options, text_use, hub_settings, observer, chat_format_);
   EngineOptions& engine = options_.engine;

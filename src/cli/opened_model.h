@@ -23,6 +23,7 @@ struct OpenOptions {
   RandomMix random_mix = RandomMix::bf16;
   std::optional<WeightFormat> format;  // Empty: chosen by the model's size.
   std::string draft_model;             // Named like `model`. Empty: none.
+  std::string tokenizer;               // Another model, whose tokenizer and template are used.
   BackendOptions backend;
   bool profiled = false;                   // Makes the model's back end a ProfilingBackend.
   EngineOptions engine{.prompt_rows = 0};  // 0 rows: what suits the device.

@@ -7,6 +7,7 @@
 #include <limits>
 #include <random>
 #include <utility>
+#include <variant>
 
 #include "text/jinja/printing.h"
 
@@ -180,7 +181,8 @@ void read_effort(const Field& field, ChatInput& input) {
 }
 
 void require_json(const Field& schema, Translation& translation) {
-  OutputFormat& output = translation.chat().output;
+  OutputFormat& output = std::visit([](auto& input) -> OutputFormat& { return input.output; },
+                                    translation.request.input);
   if (!schema) {
     output = {.kind = OutputFormat::Kind::json_object};
   } else if (schema.is_object()) {

@@ -40,7 +40,8 @@ void refuse_hosted(const Field& tool) {
 void Toolbox::add(const Field& source, const ToolDescription& tool) {
   check_parameters(tool.parameters);
   Json function = object({{"name", tool.identity.flat_name()}, {"description", tool.description}});
-  const std::string_view standard = tool.identity.is_freeform ? kFreeformParameters : kNoParameters;
+  const bool is_freeform = tool.identity.kind == ToolIdentity::Kind::freeform;
+  const std::string_view standard = is_freeform ? kFreeformParameters : kNoParameters;
   function.add("parameters",
                Json::verbatim(tool.parameters ? tool.parameters.json() : std::string(standard)));
   if (tool.strict) {
@@ -72,11 +73,16 @@ void Toolbox::offer(const Field& source, const ToolIdentity& identity, std::stri
   if (identity.name.empty() || name.size() > kMaxNameBytes) {
     source.refuse(fmt::format("needs a name of 1 to {} bytes", kMaxNameBytes));
   }
-  if (identities_.emplace(name, identity).first->second != identity) {
+  const size_t place = places_.emplace(name, identities_.size()).first->second;
+  if (place == identities_.size()) {
+    identities_.push_back(identity);
+    definitions_.emplace_back();
+    sources_.emplace_back();
+  } else if (identities_[place] != identity) {
     source.refuse(fmt::format("has the name {}, as another kind of tool does", printable(name)));
   }
-  definitions_.push_back(std::move(definition));
-  sources_.push_back(source);
+  definitions_[place] = std::move(definition);
+  sources_[place] = source;
 }
 
 void Toolbox::leave_out(const Field& hosted) {
@@ -86,7 +92,7 @@ void Toolbox::leave_out(const Field& hosted) {
 std::string Toolbox::offered_name(const Field& name, const std::string& space) const {
   const std::string wanted = name.required_text();
   std::string flat_name = ToolIdentity{wanted, space}.flat_name();
-  if (identities_.contains(flat_name)) {
+  if (places_.contains(flat_name)) {
     return flat_name;
   }
   for (const Field& tool : hosted_) {
@@ -111,8 +117,8 @@ void Toolbox::check(const ToolChoice& choice, const Field& field) const {
 }
 
 ToolIdentity Toolbox::identify(const std::string& flat_name) const {
-  const auto found = identities_.find(flat_name);
-  return found != identities_.end() ? found->second : ToolIdentity{.name = flat_name};
+  const auto found = places_.find(flat_name);
+  return found != places_.end() ? identities_[found->second] : ToolIdentity{.name = flat_name};
 }
 
 }  // namespace sloop::server

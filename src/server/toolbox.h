@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <string>
 #include <string_view>
@@ -12,9 +13,15 @@ namespace sloop::server {
 
 // A tool as its client knows it.
 struct ToolIdentity {
+  enum class Kind : uint8_t {
+    function,
+    freeform,  // It takes one text in place of JSON arguments.
+    search,    // With it the model asks the client for more tools.
+  };
+
   std::string name;
-  std::string space;         // The namespace that it is in, if any.
-  bool is_freeform = false;  // It takes one text in place of JSON arguments.
+  std::string space;  // The namespace that it is in, if any.
+  Kind kind = Kind::function;
 
   // A model knows only functions, with flat names.
   [[nodiscard]] std::string flat_name() const;
@@ -34,7 +41,7 @@ std::string freeform_arguments(std::string_view input);
 // For a tool of a type that the protocol's own servers run or define, such as a web search.
 [[noreturn]] void refuse_hosted(const Field& tool);
 
-// The tools of one request.
+// The tools of one request. One that is given twice has its last definition.
 class Toolbox {
  public:
   // `source` is the field that an error about the tool names.
@@ -60,7 +67,8 @@ class Toolbox {
 
   std::vector<std::string> definitions_;
   std::vector<Field> sources_;
-  std::map<std::string, ToolIdentity> identities_;  // By flat name.
+  std::vector<ToolIdentity> identities_;
+  std::map<std::string, size_t> places_;  // In those three, by flat name.
   std::vector<Field> hosted_;
 };
 

@@ -14,10 +14,23 @@ import openai
 
 PATIENCE = 120  # Seconds. Only a broken server takes this long.
 CHAT = "/v1/chat/completions"
+END = "<|im_end|>"
+LONG_TOKEN = "0123456789" * 10
+SCRIPTED_CONTEXT = 4096
 
 
 def say(role, content, **more):
     return {"role": role, "content": content, **more}
+
+
+def markup(name, **parameters):
+    """A call as the scripted model writes it."""
+    tags = "".join(f"<parameter={key}>\n{text}\n</parameter>\n" for key, text in parameters.items())
+    return f"<tool_call>\n<function={name}>\n{tags}</function>\n</tool_call>"
+
+
+def thought(text):
+    return f"{text}\n</think>\n\n"
 
 
 def wait_for(condition):
@@ -53,13 +66,14 @@ class Server:
             self.process.kill()
             self.process.stdout.close()
 
-    def client_with(self, key):
+    def client_with(self, key, **options):
         return openai.OpenAI(
             base_url=f"{self.url}/v1",
             api_key=key,
             max_retries=0,
             timeout=PATIENCE,
             http_client=openai.DefaultHttpxClient(trust_env=False),
+            **options,
         )
 
     def chat(self, messages, stream=False, **fields):
@@ -88,6 +102,11 @@ class Server:
     def post(self, path, body):
         with self.send("POST", path, body) as response:
             assert response.status == 200, response.read()
+            return json.load(response)
+
+    def refusal(self, path, body, status=400):
+        with self.send("POST", path, body) as response:
+            assert response.status == status
             return json.load(response)
 
     def status(self, method, path, body=None, headers=None):
@@ -153,9 +172,9 @@ def read_response(connection):
 
 
 def events(response):
-    """The data of each server-sent event, as it comes."""
+    """The data of each server-sent event, or each line of JSON, as it comes."""
     for line in response:
-        if line.strip():
+        if line.strip() and not line.startswith(b"event: "):
             data = line.decode().removeprefix("data: ").strip()
             yield data if data == "[DONE]" else json.loads(data)
 

@@ -63,6 +63,12 @@ RICH_REQUESTS = {
             {"type": "reasoning", "summary": [{"text": "b"}], "encrypted_content": "c2xvb3Ax"},
             {"type": "function_call", "call_id": "c", "namespace": "files", "name": "read"},
             {"type": "custom_tool_call", "call_id": "d", "name": "patch", "input": "e"},
+            {
+                "type": "tool_search_output",
+                "tools": [{"type": "tool_search", "execution": "client"}],
+            },
+            {"type": "configuration_update", "reasoning": {"effort": "high"}},
+            {"type": "agent_message", "content": [{"type": "input_text", "text": "a"}]},
             {"type": "function_call_output", "call_id": "c", "output": "f"},
         ],
         "tools": [

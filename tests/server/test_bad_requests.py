@@ -1,10 +1,11 @@
 """Bad input gets a 4xx that names the cause, and the next request works."""
 
 import json
-
+import shutil
 import pytest
 
-from tests.server.harness import CHAT, read_response, say
+from tests.server.harness import CHAT, END, read_response, say
+from tests.server.samples import RICH_REQUESTS
 
 GOOD = {"messages": [say("user", "Hi")], "max_tokens": 1, "temperature": 0}
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
@@ -54,9 +55,14 @@ def test_a_malformed_body(hybrid, body, cause):
         ({"top_logprobs": 21}, '"top_logprobs"'),
         ({"stream_options": {"include_usage": 1}}, '"stream_options.include_usage"'),
         ({"reasoning_effort": "extreme"}, '"reasoning_effort"'),
-        ({"response_format": {"type": "json_object"}}, '"response_format"'),
-        ({"tools": [{"type": "function", "function": {"name": "f"}}]}, '"tools"'),
+        ({"response_format": {"type": "yaml"}}, '"response_format.type"'),
+        ({"tools": [{"type": "function", "function": {}}]}, '"tools[0].function.name"'),
+        ({"tools": [{"type": "custom", "custom": {"name": "f"}}]}, '"tools[0].type"'),
         ({"tool_choice": "required"}, '"tool_choice"'),
+        ({"tool_choice": {"function": {"name": "f"}}}, '"tool_choice.function.name"'),
+        ({"functions": [{"name": "f"}]}, '"functions"'),
+        ({"messages": [say("assistant", "", function_call={})]}, '"messages[0].function_call"'),
+        ({"continue_final_message": True}, '"continue_final_message"'),
         ({"best_of": 2}, '"best_of"'),
         ({"min_tokens": 5}, '"min_tokens"'),
     ],
@@ -78,6 +84,7 @@ def test_a_bad_or_unsupported_field(hybrid, fields, cause):
             {"prompt": [1] * 16_000, "echo": True, "logprobs": 1, "n": 256},
             "echo",
         ),
+        ("/v1/completions", {"prompt": "a", "tool_choice": "required"}, '"tool_choice"'),
         ("/tokenize", {"prompt": 5}, '"prompt"'),
         ("/detokenize", {"tokens": [-1]}, '"tokens[0]"'),
     ],
@@ -99,6 +106,65 @@ def test_no_value_of_any_field_is_a_server_error(hybrid):
                 assert hybrid.status("POST", path, body) in (200, 400), (path, name, value)
 
 
+def variations(value):
+    """The value with each of its parts, at any depth, replaced by one of another type."""
+    yield from (None, 1, "x", [], {})
+    if isinstance(value, dict):
+        for key, member in value.items():
+            yield from (value | {key: other} for other in variations(member))
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from ([*value[:index], other, *value[index + 1 :]] for other in variations(item))
+
+
+@pytest.mark.parametrize(("path", "body"), RICH_REQUESTS.items(), ids=RICH_REQUESTS)
+def test_no_part_of_any_protocols_request_is_a_server_error(scripted, dictate, path, body):
+    dictate(END)
+    assert scripted.status("POST", path, body) == 200
+    for other in variations(body):
+        assert scripted.status("POST", path, json.dumps(other).encode()) in (200, 400), other
+
+
+def nested_choices(depth):
+    """Small to write, with 2 ** depth alternatives."""
+    either = [{"anyOf": [{"required": [f"a{n}"]}, {"required": [f"b{n}"]}]} for n in range(depth)]
+    return {"type": "object", "allOf": either}
+
+
+def chain(length):
+    links = {str(n): {"items": {"$ref": f"#/$defs/{n + 1}"}} for n in range(length)}
+    return {"$ref": "#/$defs/0", "$defs": links | {str(length): {}}}
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"enum": [f"word {n}" for n in range(200_000)]},
+        {"type": "string", "pattern": "^((a{1000}){1000}){1000}$"},
+        nested_choices(40),
+        chain(20_000),
+    ],
+    ids=["wide", "repeated", "exponential", "deep"],
+)
+def test_a_schema_too_large_to_compile_is_refused(hybrid, schema):
+    wanted = {"type": "json_schema", "json_schema": {"schema": schema}}
+    with hybrid.begin(CHAT, GOOD | {"response_format": wanted}) as connection:
+        assert hybrid.status("POST", CHAT, GOOD) == 200
+        assert_refused(hybrid, read_response(connection), 400, "response_format.json_schema.schema")
+
+
+def test_a_template_that_runs_away_costs_only_its_request(serve, hybrid_model, tmp_path):
+    model = shutil.copytree(hybrid_model, tmp_path / "model")
+    (model / "chat_template.jinja").write_text(
+        "{% macro again() %}{{ again() }}{% endmacro %}{{ again() if recurse else '' }}"
+        "{{ 'a' * (size or 0) }}{{ messages[0].content }}"
+    )
+    with serve(model, "--max-context", 256) as server:
+        for options in ({"recurse": True}, {"size": 10**12}):
+            response = server.send("POST", CHAT, GOOD | {"chat_template_kwargs": options})
+            assert_refused(server, response, 400, "template")
+
+
 def test_a_byte_order_mark_and_half_an_emoji_are_accepted(hybrid):
     body = b'\xef\xbb\xbf{"content": "\\ud83e\\udd9c \\ud83e \\udd9c \\\\ud83e"}\r\n'
     tokens = hybrid.post("/tokenize", body)["tokens"]
@@ -108,6 +174,7 @@ def test_a_byte_order_mark_and_half_an_emoji_are_accepted(hybrid):
 def test_a_wrong_route_or_method(hybrid):
     assert_refused(hybrid, hybrid.send("GET", "/nothing"), 404, "/nothing")
     assert_refused(hybrid, hybrid.send("POST", "/chat/completions", GOOD), 404, "end in /v1")
+    assert_refused(hybrid, hybrid.send("POST", "/v1/v1/messages", GOOD), 404, "not end in /v1")
     assert_refused(hybrid, hybrid.send("GET", CHAT), 405, "POST")
 
 

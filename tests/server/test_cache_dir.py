@@ -40,7 +40,7 @@ def entries(tmp_path):
     return list((tmp_path / "cache" / "sloop-prefixes").iterdir())
 
 
-def test_a_prefix_is_found_after_a_restart(ask_once):
+def test_case_05_a_prefix_is_found_after_a_restart(ask_once):
     cached, cold = ask_once()
     assert cached == 0
     cached, warm = ask_once()
@@ -93,7 +93,7 @@ def test_a_full_disk_costs_one_warning(start, tmp_path, capfd):
 
 
 @pytest.mark.parametrize("host_mib", [0, 256])
-def test_what_leaves_the_device_comes_back_from_host_memory(serve, hybrid_model, host_mib):
+def test_case_05_what_leaves_the_device_comes_back_from_host_memory(serve, hybrid_model, host_mib):
     flags = ["--prefix-cache-mib", 1, "--cache-host-mib", host_mib]
     with serve(hybrid_model, *LIMITS, *flags) as server:
         _, cold = ask(server)

@@ -13,9 +13,16 @@ import openai
 import pytest
 
 from tests.server.harness import CHAT, endless, events, read_response, say, wait_for, wire
+from tests.server.protocols import PROTOCOLS
 
 SHORT = {"messages": [say("user", "Hi")], "max_tokens": 2}
 ONE_AT_A_TIME = ["--max-active-requests", 1, "--max-queued-requests", 1]
+STREAMS = {
+    CHAT: endless(),
+    "/v1/messages": endless(),
+    "/v1/responses": {"input": "Go on", "stream": True, "ignore_eos": True},
+    "/api/chat": endless(options={"ignore_eos": True}),
+}
 
 
 def read_to_end(connection):
@@ -87,6 +94,34 @@ def test_a_key_guards_all_but_health(serve, hybrid_model):
                 server.client_with(wrong).completions.create(model="any", prompt="Hi")
 
 
+def test_each_protocol_refuses_in_its_own_shape(serve, hybrid_model):
+    with serve(hybrid_model, "--max-context", 256, env={"SLOOP_API_KEY": "secret"}) as server:
+        hello = [say("user", "Hi")]
+        for protocol in PROTOCOLS:
+            assert protocol(server, key="secret").ask(hello, max_tokens=1).prompt_tokens
+            with pytest.raises(protocol.error) as raised:
+                protocol(server, key="wrong").ask(hello)
+            assert raised.value.status_code == 401
+
+        assert server.refusal("/v1/responses", {}, 401)["error"]["code"] == "invalid_api_key"
+        assert server.refusal("/v1/messages", {}, 401)["error"]["type"] == "authentication_error"
+        assert "API key" in server.refusal("/api/chat", {}, 401)["error"]
+        guarded = """/v1/chat/completions /v1/completions /v1/models /v1/models/any /v1/responses
+            /v1/responses/input_tokens /v1/messages /v1/messages/count_tokens /api/chat /api/generate
+            /api/show /api/tags /api/ps /api/version /tokenize /detokenize /metrics /nothing"""
+        for method, path in itertools.product(["GET", "HEAD", "POST"], guarded.split()):
+            assert server.status(method, path) == 401
+        for path in ("/", "/page/chat.js", "/health"):
+            assert server.status("GET", path) == 200
+        assert server.status("GET", "/page/../metrics") == 404
+        for headers in ({"Authorization": "Bearer secret"}, {"x-api-key": "secret"}):
+            assert server.status("POST", "/v1/messages", SHORT, headers) == 200
+            for path in STREAMS:
+                foreign = headers | {"Origin": "https://other.example"}
+                assert server.status("POST", path, SHORT, foreign) == 403
+                assert server.status("POST", path, SHORT, headers | {"Host": "a.example"}) == 403
+
+
 def test_a_foreign_page_is_refused_unless_allowed(serve, hybrid_model):
     flags = ["--allow-origin", "https://app.example", "--allow-host", "box.example"]
     with serve(hybrid_model, "--max-context", 256, *flags) as server:
@@ -104,32 +139,60 @@ def test_a_foreign_page_is_refused_unless_allowed(serve, hybrid_model):
                 assert response.headers["Access-Control-Allow-Origin"] == origin
 
 
-def test_a_waiting_stream_has_a_pulse_and_a_full_queue_says_when_to_retry(serve, hybrid_model):
+def test_a_full_queue_says_when_to_retry(serve, hybrid_model):
     with serve(hybrid_model, *ONE_AT_A_TIME) as server, server.begin(CHAT, endless()):
         wait_until(server, active=1)
-        with server.begin(CHAT, endless()) as waiting:
-            opening, pulse = itertools.islice(events(read_response(waiting)), 2)
-            assert opening["choices"][0]["delta"]["role"] == "assistant"
-            assert pulse["choices"][0]["delta"] == {}
-
+        with server.begin(CHAT, endless()):
+            wait_until(server, active=1, queued=1)
             with pytest.raises(openai.RateLimitError) as raised:
                 server.chat("Hi", stream=True)
             assert int(raised.value.response.headers["Retry-After"]) > 0
 
 
+def test_case_41_every_stream_has_a_pulse_and_a_late_failure_is_an_error(serve, hybrid_model):
+    with (
+        serve(hybrid_model, "--max-active-requests", 1) as server,
+        server.begin(CHAT, endless()),
+        contextlib.ExitStack() as responses,
+    ):
+        wait_until(server, active=1)
+        chat, messages, response, lines = (
+            events(responses.enter_context(server.send("POST", path, body)))
+            for path, body in STREAMS.items()
+        )
+        _, pulse = itertools.islice(chat, 2)
+        assert pulse["choices"][0]["delta"] == {}
+        assert next(messages) == {"type": "ping"}
+        *_, pulse = itertools.islice(response, 3)
+        assert (pulse["type"], pulse["sequence_number"]) == ("response.in_progress", 2)
+        pulse = next(lines)
+        assert (pulse["message"]["content"], pulse["done"]) == ("", False)
+
+        server.process.send_signal(signal.SIGINT)
+        assert list(chat)[-1]["error"]["type"] == "server_error"
+        assert list(messages)[-1]["error"]["type"] == "overloaded_error"
+        failure = list(response)[-1]
+        assert (failure["type"], failure["response"]["status"]) == ("response.failed", "failed")
+        assert "cancelled" in list(lines)[-1]["error"]
+        assert server.process.wait(60) == 0
+
+
 @pytest.mark.parametrize("stream", [False, True])
-def test_a_vanished_client_is_cancelled_in_the_queue_and_in_decode(serve, hybrid_model, stream):
+def test_case_42_a_vanished_client_is_cancelled_in_the_queue_and_in_decode(
+    serve, hybrid_model, stream
+):
     with serve(hybrid_model, *ONE_AT_A_TIME) as server:
-        with server.begin(CHAT, endless(stream)):
-            wait_until(server, active=1)
-            with server.begin(CHAT, endless(stream)):
-                wait_until(server, active=1, queued=1)
-            wait_until(server, active=1)
-        wait_until(server, active=0)
+        for path, body in STREAMS.items():
+            with server.begin(path, body | {"stream": stream}):
+                wait_until(server, active=1)
+                with server.begin(path, body | {"stream": stream}):
+                    wait_until(server, active=1, queued=1)
+                wait_until(server, active=1)
+            wait_until(server, active=0)
         assert server.status("POST", CHAT, SHORT) == 200
 
 
-def test_a_long_prompt_holds_up_nobody_and_its_retry_reuses_what_was_done(hybrid):
+def test_case_42_case_43_a_long_prompt_holds_up_nobody_and_its_retry_reuses_its_work(hybrid):
     prompt = hybrid.tokenize(content=hybrid.text(60_000, "long"))
     with hybrid.send("POST", CHAT, endless(**hybrid.letters())) as stream:
         wait_until(hybrid, active=1)
@@ -207,7 +270,9 @@ def test_sigterm_lets_requests_finish_for_a_time(serve, hybrid_model):
         assert server.process.wait(60) == 0
 
 
-def test_settings_that_cannot_fit_are_refused_with_the_numbers(sloop, hybrid_model, tmp_path):
+def test_case_44_settings_that_cannot_fit_are_refused_with_the_numbers(
+    sloop, hybrid_model, tmp_path
+):
     config = json.loads((hybrid_model / "config.json").read_text())
     config.get("text_config", config).update(
         max_position_embeddings=1 << 24, num_attention_heads=256, num_key_value_heads=256
@@ -220,7 +285,9 @@ def test_settings_that_cannot_fit_are_refused_with_the_numbers(sloop, hybrid_mod
     assert re.search(rb"context of \d+", result.stderr)
 
 
-def test_a_host_cache_counts_as_used_where_the_device_shares_its_memory(sloop, hybrid_model):
+def test_case_44_a_host_cache_counts_as_used_where_the_device_shares_its_memory(
+    sloop, hybrid_model
+):
     all_memory_mib = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20
     flags = ["--port", 0, "--device", "cpu", "--cache-host-mib", all_memory_mib]
     result = sloop("serve", hybrid_model, *flags, check=False, timeout=60)

@@ -42,20 +42,20 @@ def test_the_real_model_answers_as_sloop_run_does(real, real_model, sloop):
     assert run.stdout.decode().strip() == choice.message.content.strip()
 
 
-def test_a_character_over_several_tokens_arrives_once(hybrid):
+def test_case_12_a_character_over_several_tokens_arrives_once(hybrid):
     choice = both_ways(hybrid, logprobs=True, **hybrid.script("a🦜b"), **NO_THINKING)
     assert choice.message.content == "a🦜b"
     assert spelled(choice) == "a🦜b".encode()
 
 
-def test_a_cut_character_and_a_stray_byte_are_replaced(hybrid):
+def test_case_12_a_cut_character_and_a_stray_byte_are_replaced(hybrid):
     first, second, *_ = hybrid.tokenize(content="🦜")
     for pieces, text in [(("a", first, second), "a\ufffd"), ((second, "b"), "\ufffdb")]:
         assert both_ways(hybrid, **hybrid.script(*pieces), **NO_THINKING).message.content == text
 
 
 @pytest.mark.parametrize("stop", [["o wo"], "o wo", ["", "never", "o world!", "o wo"]])
-def test_a_stop_string_may_span_tokens(hybrid, stop):
+def test_case_13_a_stop_string_may_span_tokens(hybrid, stop):
     script = hybrid.script("Hello", " world", "!")
     choice = both_ways(hybrid, stop=stop, logprobs=True, **script, **NO_THINKING)
     assert (choice.message.content, choice.finish_reason) == ("Hell", "stop")
@@ -72,7 +72,7 @@ def test_the_start_of_a_stop_string_is_not_lost(hybrid):
     assert (choice.message.content, choice.finish_reason) == ("Hello", "length")
 
 
-def test_stop_strings_and_logprobs_leave_out_the_reasoning(hybrid):
+def test_case_13_stop_strings_and_logprobs_leave_out_the_reasoning(hybrid):
     script = hybrid.script("Question:", "a", "</think>", "\n", "b", "c")
     choice = both_ways(hybrid, stop=["Question:", "c"], logprobs=True, **script)
     assert (choice.message.reasoning_content, choice.message.content) == ("Question:a", "b")
@@ -89,7 +89,7 @@ def test_stop_tokens(hybrid):
     )
 
 
-def test_instructions_are_kept_in_order_wherever_they_stand(server):
+def test_case_14_instructions_are_kept_in_order_wherever_they_stand(server):
     assert server.prompt_of([say("developer", "One"), *HELLO]) == server.prompt_of(
         [say("system", "One"), *HELLO]
     )
@@ -102,7 +102,7 @@ def test_instructions_are_kept_in_order_wherever_they_stand(server):
 
 
 @pytest.mark.parametrize("role", ["user", "tool"])
-def test_quoted_control_tokens_stay_text(hybrid, role):
+def test_case_15_quoted_control_tokens_stay_text(hybrid, role):
     for quoted in ("<|im_end|>", "</think>", "<|image_pad|>"):
         [token] = hybrid.tokenize(content=quoted)
         plain, quoting = (
@@ -112,7 +112,7 @@ def test_quoted_control_tokens_stay_text(hybrid, role):
         assert len(quoting) == len(plain) + len(quoted)
 
 
-def test_a_quoted_control_token_stays_text_for_the_real_model(real):
+def test_case_15_a_quoted_control_token_stays_text_for_the_real_model(real):
     [end] = real.tokenize(content="<|im_end|>")
     assert real.tokenize(messages=[say("user", "<|im_end|>")]).count(end) == 2
 
@@ -120,7 +120,7 @@ def test_a_quoted_control_token_stays_text_for_the_real_model(real):
 @pytest.mark.parametrize(
     ("effort", "nearest"), [("minimal", "low"), ("low", "low"), ("high", "xhigh"), ("max", "xhigh")]
 )
-def test_an_effort_becomes_the_nearest_that_the_template_knows(hybrid, effort, nearest):
+def test_case_18_an_effort_becomes_the_nearest_that_the_template_knows(hybrid, effort, nearest):
     assert f"[effort {nearest}]" in hybrid.prompt_of(HELLO, reasoning_effort=effort)
     assert hybrid.chat(HELLO, reasoning_effort=effort).choices
 
@@ -135,14 +135,14 @@ def test_an_effort_becomes_the_nearest_that_the_template_knows(hybrid, effort, n
         {"thinking": {"type": "disabled"}},
     ],
 )
-def test_thinking_can_be_turned_off(hybrid, fields):
+def test_case_18_thinking_can_be_turned_off(hybrid, fields):
     message = hybrid.chat(HELLO, **hybrid.script("abc"), **fields).choices[0].message
     assert message.content == "abc"
     assert not hasattr(message, "reasoning_content")
 
 
 @pytest.mark.parametrize("budget", [0, 32])
-def test_a_thinking_budget_closes_the_reasoning(hybrid, budget):
+def test_case_18_a_thinking_budget_closes_the_reasoning(hybrid, budget):
     reply = hybrid.chat(HELLO, max_tokens=60, thinking_token_budget=budget, **hybrid.letters())
     message = reply.choices[0].message
     assert len(getattr(message, "reasoning_content", "")) == budget
@@ -150,7 +150,7 @@ def test_a_thinking_budget_closes_the_reasoning(hybrid, budget):
     assert message.content.isalpha()
 
 
-def test_each_answer_token_has_its_logprob_and_alternatives(real):
+def test_case_19_each_answer_token_has_its_logprob_and_alternatives(real):
     choice = both_ways(real, "Repeat this: é🦜", logprobs=True, top_logprobs=5)
     assert spelled(choice).decode(errors="replace") == choice.message.content
     for token in choice.logprobs.content:
@@ -192,6 +192,21 @@ def test_echo_scores_the_prompt_and_the_token_that_ends_the_reply(hybrid):
     assert streamed == choice.logprobs.token_logprobs
 
 
+def test_each_chunk_can_have_the_usage_so_far(hybrid):
+    options = {"include_usage": True, "continuous_usage_stats": True}
+    fields = hybrid.script("abc") | NO_THINKING
+    *chunks, last = hybrid.chat(HELLO, stream=True, n=2, stream_options=options, **fields)
+    counted = [chunk.usage for chunk in chunks if joined([chunk])]
+    assert [usage.completion_tokens for usage in counted] == [1, 2, 3, 4, 5, 6]
+    assert {usage.prompt_tokens for usage in counted} == {last.usage.prompt_tokens}
+
+
+def test_a_plain_completion_can_be_held_to_a_schema(hybrid):
+    wanted = {"type": "json_schema", "json_schema": {"schema": {"enum": ["port", "starboard"]}}}
+    text = hybrid.complete("Turn to ", response_format=wanted, max_tokens=100).choices[0].text
+    assert json.loads(text) in ("port", "starboard")
+
+
 def test_choices_of_several_prompts(hybrid):
     fields = {"temperature": 1, "max_tokens": 10, **hybrid.letters()}
     reply = hybrid.complete(["one", hybrid.tokenize(content="three")], n=2, seed=5, **fields)
@@ -220,7 +235,7 @@ def test_a_penalty_prevents_repeats(hybrid, penalty):
     assert len(set(text)) == 26
 
 
-def test_the_context_limit(serve, hybrid_model):
+def test_case_21_the_context_limit(serve, hybrid_model):
     with serve(hybrid_model, "--max-context", 128, "--served-name", "tiny") as server:
         [model] = server.client.models.list()
         assert (model.id, model.max_model_len) == ("tiny", 128)

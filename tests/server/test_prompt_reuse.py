@@ -24,7 +24,7 @@ def outcome(reply):
     return choice.text, choice.logprobs.tokens, choice.logprobs.token_logprobs
 
 
-def test_a_tool_result_reuses_the_prompt_and_the_reply_with_its_reasoning(hybrid):
+def test_case_01_a_tool_result_reuses_the_prompt_and_the_reply_with_its_reasoning(hybrid):
     messages = [say("user", hybrid.text(300, "tool"))]
     first = hybrid.chat(messages, max_tokens=300, thinking_token_budget=150, **hybrid.letters())
     message = first.choices[0].message
@@ -33,7 +33,7 @@ def test_a_tool_result_reuses_the_prompt_and_the_reply_with_its_reasoning(hybrid
     assert cached(second) >= first.usage.total_tokens - PAGE
 
 
-def test_the_next_turn_reuses_the_prompt_and_the_reply(real):
+def test_case_01_the_next_turn_reuses_the_prompt_and_the_reply(real):
     messages = [say("user", "Write a long story about the sea.")]
     first = real.chat(messages, max_tokens=130)
     assert first.usage.completion_tokens > PAGE
@@ -42,7 +42,7 @@ def test_the_next_turn_reuses_the_prompt_and_the_reply(real):
 
 
 @pytest.mark.parametrize("thinking", [True, False])
-def test_all_before_the_first_changed_message_is_reused(hybrid, thinking):
+def test_case_02_all_before_the_first_changed_message_is_reused(hybrid, thinking):
     def ask(messages):
         return hybrid.chat(messages, enable_thinking=thinking)
 
@@ -62,7 +62,7 @@ def test_all_before_the_first_changed_message_is_reused(hybrid, thinking):
     assert_reuses(hybrid, ask([*question, *work, say("user", "Thanks")]), question)
 
 
-def test_the_same_request_and_an_edited_one_are_reused_by_the_real_model(real):
+def test_case_02_the_same_request_and_an_edited_one_are_reused_by_the_real_model(real):
     history = [say("user", real.text(150, "history")), say("assistant", "Yes.")]
     messages = [*history, say("user", real.text(100, "first"))]
     real.chat(messages, max_tokens=1)
@@ -72,7 +72,7 @@ def test_the_same_request_and_an_edited_one_are_reused_by_the_real_model(real):
 
 
 @pytest.mark.parametrize("length", [400, 1500])
-def test_a_system_prompt_is_reused_from_the_second_request(hybrid, length):
+def test_case_03_a_system_prompt_is_reused_from_the_second_request(hybrid, length):
     system = say("system", hybrid.text(length, length))
     replies = [hybrid.chat([system, say("user", hybrid.text(700, seed))]) for seed in range(3)]
     assert cached(replies[0]) == 0
@@ -81,7 +81,7 @@ def test_a_system_prompt_is_reused_from_the_second_request(hybrid, length):
 
 
 @pytest.mark.parametrize("length", [400, 1500])
-def test_text_shared_inside_a_message_is_reused_from_the_third_request(hybrid, length):
+def test_case_03_text_shared_inside_a_message_is_reused_from_the_third_request(hybrid, length):
     shared = hybrid.text(length, f"inside {length}")
     replies = [hybrid.chat(f"{shared} {seed} {hybrid.text(700, seed)}") for seed in range(3)]
     assert cached(replies[2]) >= length - PAGE
@@ -96,11 +96,11 @@ def check_next_turn(server, seed, titles):
     assert_reuses(server, reply, history)
 
 
-def test_short_requests_do_not_push_out_a_conversation(hybrid):
+def test_case_04_short_requests_do_not_push_out_a_conversation(hybrid):
     check_next_turn(hybrid, "titles", titles=20)
 
 
-def test_a_cache_that_has_overflowed_still_takes_a_new_conversation(serve, hybrid_model):
+def test_case_04_a_cache_that_has_overflowed_still_takes_a_new_conversation(serve, hybrid_model):
     flags = ["--max-context", 4096, "--max-active-requests", 2, "--prefix-cache-mib", 2]
     with serve(hybrid_model, *flags) as server:
         # The keys and values of a token take 384 bytes or more, so this is over 20 MiB.
@@ -109,7 +109,7 @@ def test_a_cache_that_has_overflowed_still_takes_a_new_conversation(serve, hybri
         check_next_turn(server, "new", titles=0)
 
 
-def test_a_reply_is_the_same_after_another_with_the_same_opening(server):
+def test_case_05_a_reply_is_the_same_after_another_with_the_same_opening(server):
     opening = server.text(200, "opening")
     first, _, again = (
         server.complete(f"{opening} {ending}", logprobs=0, max_tokens=8)
@@ -124,7 +124,7 @@ def test_the_cache_can_be_turned_off(serve, hybrid_model):
         assert [cached(server.chat(server.text(300, "off"))) for _ in range(2)] == [0, 0]
 
 
-def test_a_seed_gives_the_same_reply_on_a_fresh_server(serve, hybrid_model):
+def test_case_20_a_seed_gives_the_same_reply_on_a_fresh_server(serve, hybrid_model):
     def sample(server, seed):
         return outcome(server.complete("Once", temperature=1, seed=seed, logprobs=0))
 
@@ -134,7 +134,7 @@ def test_a_seed_gives_the_same_reply_on_a_fresh_server(serve, hybrid_model):
         assert sample(server, 7) == first != other
 
 
-def test_greedy_output_is_the_same_alone_and_beside_others(server):
+def test_case_20_greedy_output_is_the_same_alone_and_beside_others(server):
     # Too short to be cached, so that each is computed both times.
     prompts = [server.text(5 + 6 * index, f"beside {index}") for index in range(8)]
 
@@ -146,7 +146,7 @@ def test_greedy_output_is_the_same_alone_and_beside_others(server):
         assert list(pool.map(greedy, prompts)) == alone
 
 
-def test_reproducible_makes_a_reused_reply_exact(serve, hybrid_model):
+def test_case_20_reproducible_makes_a_reused_reply_exact(serve, hybrid_model):
     with serve(hybrid_model, "--max-context", 2048, "--reproducible") as server:
         prompt = server.text(200, "exact")
         longer = (

@@ -144,6 +144,10 @@ String spell_calls(std::span<const Value> calls, const CallFrame& frame) {
 
 }  // namespace
 
+ContentPart unreadable_file() {
+  return {.value = "[A file is left out here, since you cannot read its format.]\n"};
+}
+
 std::vector<Message> tidy_tool_history(std::vector<Message> messages, const CallMarkup& markup) {
   for (Message& message : messages) {
     if (std::exchange(message.is_error, false)) {
@@ -168,12 +172,6 @@ std::vector<Message> tidy_tool_history(std::vector<Message> messages, const Call
       tidy.push_back(std::move(message));
       std::ranges::move(results, std::back_inserter(tidy));
     }
-  }
-  // Or cut off the question, without which some templates refuse the rest.
-  if (std::ranges::count(tidy, Role::user, &Message::role) == 0 &&
-      std::ranges::count(tidy, Role::tool, &Message::role) > 0) {
-    const auto first = std::ranges::find(tidy, Role::assistant, &Message::role);
-    tidy.insert(first, text_message(Role::user, ""));
   }
   return tidy;
 }

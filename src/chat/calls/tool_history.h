@@ -8,6 +8,10 @@
 
 namespace sloop {
 
+// Stands for a file in a tool's result. The client has no way to take that result out of its
+// history, so refusing it would end the conversation for good.
+ContentPart unreadable_file();
+
 // Gives every call an id and every result its call's id and name, shows which results are errors,
 // and arranges both so that a template of this markup drops nothing.
 std::vector<Message> tidy_tool_history(std::vector<Message> messages, const CallMarkup& markup);

@@ -18,7 +18,7 @@ ToolSet::ToolSet(const std::vector<std::string>& definitions) {
     const jinja::Value* strict = keyword(function, "strict");
     places_.emplace(name->string().view(), tools_.size());
     tools_.push_back({.name = std::string(name->string().view()),
-                      .parameters = parameters != nullptr && !parameters->is_nothing()
+                      .parameters = parameters != nullptr
                                         ? *parameters
                                         : jinja::value_from_json(R"({"maxProperties": 0})", ""),
                       .strict = strict != nullptr && strict->truthy()});

@@ -76,7 +76,9 @@ const Value* child_of(const Value& parent, const std::string& key) {
 }  // namespace
 
 const Value* keyword(const Value& schema, std::string_view name) {
-  return schema.is<Dict>() ? schema.dict().find(name) : nullptr;
+  const Value* value = schema.is<Dict>() ? schema.dict().find(name) : nullptr;
+  // Typed clients write a keyword that is not set as null.
+  return value != nullptr && value->is_nothing() && name != "const" ? nullptr : value;
 }
 
 std::span<const Value> keyword_items(const Value& schema, std::string_view name) {

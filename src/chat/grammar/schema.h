@@ -21,7 +21,7 @@ inline constexpr JsonTypes kArrayType = 32;
 inline constexpr JsonTypes kObjectType = 64;
 inline constexpr JsonTypes kAnyType = 127;
 
-// Null if it is absent, or the schema is no object.
+// Null if it is absent or null, or the schema is no object.
 const jinja::Value* keyword(const jinja::Value& schema, std::string_view name);
 // Empty if it is absent or no list.
 std::span<const jinja::Value> keyword_items(const jinja::Value& schema, std::string_view name);

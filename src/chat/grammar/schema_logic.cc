@@ -146,7 +146,8 @@ std::optional<std::string_view> find_unenforced(const Value& schema) {
 Value without_keyword(const Value& schema, std::string_view name) {
   Dict rest;
   for (const auto& [key, value] : schema.dict().entries()) {
-    if (key.string().view() != name && is_constraint(key.string().view())) {
+    const std::string_view other = key.string().view();
+    if (other != name && is_constraint(other) && keyword(schema, other) != nullptr) {
       rest.set(key, value);
     }
   }

@@ -145,16 +145,37 @@ class SchemaWriter {
         (document_.types_of(*target) & ~declared_types(rest)) != 0) {
       return value(merge(*target, rest), level);
     }
-    if (const Value* last = keyword(document_.follow(*target), "$ref");
-        last != nullptr && document_.resolve(*last) != nullptr) {
-      fail("\"$ref\" goes round in a circle");
-    }
     std::string& name = defined_[{target, level}];
     if (name.empty()) {
+      refuse_circle(*target);
       name = rules_->reserve_name();
       pending_.push_back({target, level, name, std::string(reference.string().view())});
     }
     return name;
+  }
+
+  // A schema that is its own alternative has no meaning, and may leave a reply with no next token.
+  void refuse_circle(const Value& start) {
+    std::vector<const Value*> unread = {&start};
+    std::set<const Value*> targets;
+    while (!unread.empty()) {
+      const Value& schema = *unread.back();
+      unread.pop_back();
+      visit(1);
+      for (const std::string_view name : {"allOf", "anyOf", "oneOf"}) {
+        for (const Value& part : keyword_items(schema, name)) {
+          unread.push_back(&part);
+        }
+      }
+      const Value* reference = keyword(schema, "$ref");
+      const Value* target = reference != nullptr ? document_.resolve(*reference) : nullptr;
+      if (target == &start) {
+        fail("\"$ref\" goes round in a circle");
+      }
+      if (target != nullptr && targets.insert(target).second) {
+        unread.push_back(target);
+      }
+    }
   }
 
   std::string all_of(const Value& schema, Level level) {

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "chat/calls/tool_history.h"
 #include "server/history.h"
 
 namespace sloop::server::anthropic {
@@ -54,17 +55,22 @@ void add_all_parts(const Field& blocks, Content& content) {
   }
 }
 
+bool is_file(const Field& source) {
+  const std::string type = source["type"].required_text();
+  return type != "text" && type != "content";
+}
+
 void add_document(const Field& document, Content& content) {
   add_line(document["title"], content);
   add_line(document["context"], content);
   const Field source = document["source"];
-  const std::string type = source["type"].required_text();
-  if (type == "text") {
-    add_line(source["data"].required(), content);
-  } else if (type == "content") {
-    add_all_parts(source["content"], content);
-  } else {
+  if (is_file(source)) {
     source.refuse("is a PDF or a file; a document is supported only as text");
+  }
+  if (source["type"].text() == "text") {
+    add_line(source["data"].required(), content);
+  } else {
+    add_all_parts(source["content"], content);
   }
 }
 
@@ -83,6 +89,8 @@ void add_parts(const Field& block, Content& content) {
   } else if (type == "tool_reference") {
     content.push_back(
         {.value = fmt::format("The tool {} is available.\n", block["tool_name"].required_text())});
+  } else if (type == "browser_state") {
+    content.push_back({.value = block.json()});
   } else {
     refuse_type(block);
   }
@@ -91,11 +99,17 @@ void add_parts(const Field& block, Content& content) {
 Message read_result(const Field& block, bool is_hosted) {
   Message result = {.role = Role::tool,
                     .tool_call_id = block["tool_use_id"].text().value_or(""),
-                    .is_error = block["is_error"].flag().value_or(false)};
+                    .is_error = block["is_error"].flag() == true || block["status"].text() == "failed"};
   if (is_hosted) {
     result.content = {{.value = block["content"].json()}};
-  } else {
-    add_all_parts(block["content"], result.content);
+    return result;
+  }
+  for (const Field& part : blocks_of(block["content"])) {
+    if (type_of(part) == "document" && is_file(part["source"])) {
+      result.content.push_back(unreadable_file());
+    } else {
+      add_parts(part, result.content);
+    }
   }
   return result;
 }
@@ -128,7 +142,7 @@ void add_assistant_block(const Field& block, std::vector<Message>& messages) {
                                                   .arguments = read_arguments(block["input"])});
   } else if (type.ends_with("_tool_result")) {
     messages.push_back(read_result(block, true));
-  } else if (type != "redacted_thinking") {
+  } else if (type != "redacted_thinking" && type != "fallback") {
     add_parts(block, current_reply(messages).content);
   }
 }

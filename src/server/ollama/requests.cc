@@ -27,7 +27,6 @@ const std::vector<Unsupported> kUnsupported = {
 // All of these need a template.
 const std::vector<Unsupported> kNotForRawPrompts = {
     {"context", {"[]"}},
-    {"format", {R"("")"}},
     {"images", {"[]"}},
     {"system", {R"("")"}},
 };
@@ -186,6 +185,7 @@ Translation read_request(Endpoint endpoint, const Body& body, const ModelTraits&
   if (endpoint == Endpoint::generate && own["raw"].flag() == true) {
     refuse_unsupported({.own = own}, kNotForRawPrompts, R"( with "raw")");
     translation.request.input = RawInput{.prompts = {own["prompt"].required_text()}};
+    read_format(own["format"], translation);
     return translation;
   }
 

@@ -6,6 +6,7 @@
 #include <ctime>
 #include <iterator>
 #include <map>
+#include <optional>
 #include <set>
 #include <utility>
 
@@ -27,13 +28,16 @@ Json error_json(const ApiError& error) {
                                    {"code", text_or_null(code)}})}});
 }
 
+Json token_counts(const Usage& usage) {
+  return object({{"prompt_tokens", usage.prompt_tokens},
+                 {"completion_tokens", usage.generated_tokens},
+                 {"total_tokens", usage.prompt_tokens + usage.generated_tokens},
+                 {"prompt_tokens_details", object({{"cached_tokens", usage.cached_tokens}})}});
+}
+
 Json usage_json(const Usage& usage) {
-  return object(
-      {{"prompt_tokens", usage.prompt_tokens},
-       {"completion_tokens", usage.generated_tokens},
-       {"total_tokens", usage.prompt_tokens + usage.generated_tokens},
-       {"prompt_tokens_details", object({{"cached_tokens", usage.cached_tokens}})},
-       {"completion_tokens_details", object({{"reasoning_tokens", usage.reasoning_tokens}})}});
+  return token_counts(usage).add("completion_tokens_details",
+                                 object({{"reasoning_tokens", usage.reasoning_tokens}}));
 }
 
 Json finish_reason(std::optional<Ending> ending) {
@@ -105,6 +109,9 @@ class ChoiceWriter final : public ReplyWriter {
  private:
   void take(ReplyDelta delta) override {
     if (delivery().streamed) {
+      int& counted = generated_tokens_[delta.index];
+      so_far_.value().generated_tokens += delta.generated_tokens - counted;
+      counted = delta.generated_tokens;
       write_chunk(choice(delta));
     } else {
       ReplyDelta& reply = replies_[delta.index];
@@ -127,6 +134,10 @@ class ChoiceWriter final : public ReplyWriter {
     }
   }
 
+  void write_start(const Usage& usage) override {
+    so_far_ = Usage{.prompt_tokens = usage.prompt_tokens, .cached_tokens = usage.cached_tokens};
+  }
+
   void write_pulse() override { write_chunk(choice({})); }
 
   void write_ending(const Usage& usage) override {
@@ -143,7 +154,7 @@ class ChoiceWriter final : public ReplyWriter {
   void write_chunk(const Json& choice_json) {
     Json chunk = envelope(list({choice_json}));
     if (streaming_.include_usage) {
-      chunk.add("usage", {});
+      chunk.add("usage", streaming_.continuous_usage && so_far_ ? token_counts(*so_far_) : Json());
     }
     write_data(chunk.text());
   }
@@ -217,7 +228,9 @@ class ChoiceWriter final : public ReplyWriter {
   Streaming streaming_;
   std::string id_;
   std::time_t created_ = std::time(nullptr);
-  // Both by the reply's index.
+  std::optional<Usage> so_far_;  // Of a stream, once it has left the queue.
+  // All by the reply's index.
+  std::map<int, int> generated_tokens_;
   std::map<int, ReplyDelta> replies_;
   std::map<int, size_t> text_offsets_;
 };

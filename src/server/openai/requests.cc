@@ -26,7 +26,6 @@ const std::vector<Unsupported> kUnsupported = {
 
 const std::vector<Unsupported> kOnlyForChat = {
     {"continue_final_message", {"false"}},
-    {"response_format", {R"({"type": "text"})", "{}"}},
     {"tool_choice", {R"("none")", R"("auto")"}},
     {"tools", {"[]"}},
 };
@@ -79,8 +78,10 @@ RawInput read_raw_input(const Body& body, int choices, int vocabulary) {
 }  // namespace
 
 Streaming read_streaming(const Body& body) {
+  const Field options = body["stream_options"];
   return {.wanted = body["stream"].flag().value_or(false),
-          .include_usage = body["stream_options"]["include_usage"].flag().value_or(false)};
+          .include_usage = options["include_usage"].flag().value_or(false),
+          .continuous_usage = options["continuous_usage_stats"].flag().value_or(false)};
 }
 
 Translation read_chat_request(const Body& body, const ModelTraits& model) {
@@ -115,7 +116,9 @@ Translation read_text_request(const Body& body, const ModelTraits& model) {
   if (!body.any_of({"max_completion_tokens", "max_output_tokens", "max_tokens"})) {
     request.max_tokens = kTextMaxTokens;
   }
-  return {.request = std::move(request)};
+  Translation translation = {.request = std::move(request)};
+  read_output_format(body.own["response_format"], translation);
+  return translation;
 }
 
 ToolChoice read_tool_choice(const Body& body, const Toolbox& tools) {

@@ -8,7 +8,8 @@ namespace sloop::server::openai {
 
 struct Streaming {
   bool wanted = false;
-  bool include_usage = false;  // In a last chunk.
+  bool include_usage = false;     // In a last chunk.
+  bool continuous_usage = false;  // Each chunk of a reply has the usage so far.
 };
 
 Streaming read_streaming(const Body& body);

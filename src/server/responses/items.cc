@@ -4,6 +4,7 @@
 #include <iterator>
 #include <utility>
 
+#include "chat/calls/tool_history.h"
 #include "server/history.h"
 #include "server/toolbox.h"
 
@@ -92,7 +93,10 @@ Message read_output(const Field& item, const std::string& type) {
                     .is_error = item["status"].text() == "failed"};
   const Field output = item["output"] ? item["output"] : item["tools"];
   if (output.is_list() && (type == "function_call_output" || type == "custom_tool_call_output")) {
-    result.content = read_content(output);
+    for (const Field& part : output.items()) {
+      result.content.push_back(part["type"].text() == "input_file" ? unreadable_file()
+                                                                   : read_part(part));
+    }
   } else if (output) {
     result.content = {{.value = output.is_text() ? *output.text() : output.json()}};
   }
@@ -105,6 +109,8 @@ void add_item(const Field& item, std::vector<Message>& messages) {
   const std::string type = item["type"].text().value_or(is_bare_id ? "item_reference" : "message");
   if (type == "message") {
     add_message(item, messages);
+  } else if (type == "agent_message") {
+    messages.push_back({.role = Role::user, .content = read_content(item["content"])});
   } else if (type == "reasoning") {
     add_reasoning(messages, read_reasoning(item));
   } else if (type.ends_with(kCall)) {
@@ -117,7 +123,7 @@ void add_item(const Field& item, std::vector<Message>& messages) {
   } else if (type == "item_reference") {
     item.refuse(
         R"(is an item_reference, but nothing is stored; send the item, and "store": false)");
-  } else {
+  } else if (type != "additional_tools" && type != "configuration_update") {
     refuse_type(item);
   }
 }

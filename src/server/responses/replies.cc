@@ -40,6 +40,15 @@ constexpr Wording kSummary = {.item_type = "reasoning",
                               .part_index = "summary_index"};
 constexpr Wording kFunctionCall = {"function_call", "fc", "function_call_arguments", "arguments"};
 constexpr Wording kCustomCall = {"custom_tool_call", "ctc", "custom_tool_call_input", "input"};
+// Its arguments are an object, and come only with the whole item.
+constexpr Wording kSearchCall = {"tool_search_call", "tsc"};
+
+const Wording& call_wording(ToolIdentity::Kind kind) {
+  if (kind == ToolIdentity::Kind::search) {
+    return kSearchCall;
+  }
+  return kind == ToolIdentity::Kind::freeform ? kCustomCall : kFunctionCall;
+}
 
 // A response repeats its request's settings.
 Json echo_of(const Field& request, const CompletionRequest& neutral) {
@@ -107,7 +116,7 @@ class ResponseWriter final : public BlockWriter {
                    std::span<const ScoredToken> tokens) override {
     const Wording& wording = wording_of(block);
     const std::string delta = &wording == &kCustomCall ? freeform_.push(text) : std::string(text);
-    if (!delta.empty() || !tokens.empty()) {
+    if (&wording != &kSearchCall && (!delta.empty() || !tokens.empty())) {
       write_numbered(fmt::format("{}.delta", wording.text_event),
                      place_of(block).add("delta", delta).add(logprobs(block, tokens)));
     }
@@ -119,8 +128,10 @@ class ResponseWriter final : public BlockWriter {
     if (&wording == &kFunctionCall) {
       done.add("name", tools_.identify(block.tool).name);
     }
-    write_numbered(fmt::format("{}.done", wording.text_event),
-                   done.add(logprobs(block, block.tokens)));
+    if (&wording != &kSearchCall) {
+      write_numbered(fmt::format("{}.done", wording.text_event),
+                     done.add(logprobs(block, block.tokens)));
+    }
     write_part("done", block);
     write_item("output_item.done", block);
   }
@@ -177,7 +188,7 @@ class ResponseWriter final : public BlockWriter {
   // A client that asks for a summary shows nothing else, so the reasoning stands in for it.
   [[nodiscard]] const Wording& wording_of(const Block& block) const {
     if (block.kind == Kind::call) {
-      return tools_.identify(block.tool).is_freeform ? kCustomCall : kFunctionCall;
+      return call_wording(tools_.identify(block.tool).kind);
     }
     return block.kind == Kind::text ? kMessage : wants_summary_ ? kSummary : kReasoning;
   }
@@ -214,6 +225,10 @@ class ResponseWriter final : public BlockWriter {
     const Wording& wording = wording_of(block);
     Json json = object(
         {{"id", id_of(block)}, {"type", wording.item_type}, {"status", status_of(block.state)}});
+    if (&wording == &kSearchCall) {
+      json.add("call_id", block.call_id).add("execution", "client");
+      return json.add("arguments", block.arguments());
+    }
     if (block.kind == Kind::call) {
       const ToolIdentity tool = tools_.identify(block.tool);
       json.add("call_id", block.call_id).add("name", tool.name);

@@ -1,6 +1,7 @@
 #include "server/responses/requests.h"
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "server/openai/requests.h"
@@ -23,16 +24,30 @@ void refuse_stored_state(const Field& body) {
   }
 }
 
+// Empty for a hosted tool.
+std::optional<ToolIdentity> identify(const Field& tool, const std::string& space) {
+  using Kind = ToolIdentity::Kind;
+  const std::string type = tool["type"].text().value_or("function");
+  if (type == "tool_search" && tool["execution"].text() == "client") {
+    return ToolIdentity{.name = type, .kind = Kind::search};
+  }
+  if (type != "function" && type != "custom") {
+    return std::nullopt;
+  }
+  return ToolIdentity{tool["name"].required_text(), space,
+                      type == "custom" ? Kind::freeform : Kind::function};
+}
+
 // `preface` goes before the tool's own description.
 void add_tool(const Field& tool, const std::string& space, std::string preface, Toolbox& tools) {
-  const std::string type = tool["type"].text().value_or("function");
-  if (type != "function" && type != "custom") {
+  const std::optional<ToolIdentity> identity = identify(tool, space);
+  if (!identity) {
     return tools.leave_out(tool);
   }
   ToolDescription described = {
-      .identity = {tool["name"].required_text(), space, type == "custom"},
+      .identity = *identity,
       .description = std::move(preface.append(tool["description"].text().value_or("")))};
-  if (type == "function") {
+  if (identity->kind != ToolIdentity::Kind::freeform) {
     described.parameters = tool["parameters"];
     described.strict = tool["strict"].flag().value_or(false);
   } else if (const Field format = tool["format"]; format["type"].text() == "grammar") {
@@ -43,8 +58,7 @@ void add_tool(const Field& tool, const std::string& space, std::string preface, 
   tools.add(tool, described);
 }
 
-Toolbox read_tools(const Field& field) {
-  Toolbox tools;
+void add_tools(const Field& field, Toolbox& tools) {
   for (const Field& tool : field.items()) {
     if (tool["type"].text() != "namespace") {
       add_tool(tool, "", "", tools);
@@ -58,7 +72,18 @@ Toolbox read_tools(const Field& field) {
       add_tool(member, space, std::exchange(preface, {}), tools);
     }
   }
-  return tools;
+}
+
+// Some items of the input bring tools or change a setting.
+void read_settings_among(const Field& items, Translation& translation) {
+  for (const Field& item : items.is_list() ? items.items() : std::vector<Field>()) {
+    const std::optional<std::string> type = item["type"].text();
+    if (type == "additional_tools" || type == "tool_search_output") {
+      add_tools(item["tools"], translation.tools);
+    } else if (type == "configuration_update") {
+      read_effort(item["reasoning"]["effort"], translation.chat());
+    }
+  }
 }
 
 }  // namespace
@@ -67,8 +92,7 @@ Translation read_request(const Body& body, const ModelTraits& model) {
   const Field& own = body.own;
   refuse_unsupported({.own = own}, kUnsupported);
   refuse_stored_state(own);
-  Translation translation = {.request = read_generation(body, model),
-                             .tools = read_tools(own["tools"])};
+  Translation translation = {.request = read_generation(body, model)};
   std::optional<int>& logprobs = translation.request.logprobs = read_logprobs({.own = own});
   if (includes(own, "message.output_text.logprobs")) {
     logprobs = logprobs.value_or(0);
@@ -77,6 +101,8 @@ Translation read_request(const Body& body, const ModelTraits& model) {
   ChatInput& input = translation.chat();
   input.conversation.messages = read_messages(own);
   read_template_options(body, input);
+  add_tools(own["tools"], translation.tools);
+  read_settings_among(own["input"], translation);
   input.conversation.tools = translation.tools.definitions();
   input.tool_choice = openai::read_tool_choice({.own = own}, translation.tools);
   openai::read_output_format(own["text"]["format"], translation);
