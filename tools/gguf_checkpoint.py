@@ -172,6 +172,7 @@ class Conversion:
             if config.get(field):
                 writer.add_uint32(f"{writer.arch}.{key}", config[field])
         writer.add_block_count(config["num_hidden_layers"] + self.draft_layers)
+        writer.add_value_length(_head_size(config))
         writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
         writer.add_rope_freq_base(rope["rope_theta"])
         if rope["rope_type"] in ("linear", "yarn"):

@@ -78,7 +78,8 @@ SamplingSettings read_sampling(const SettingsFile& file) {
 // Some Qwen3.5 releases have no generation_config.json, and greedy reasoning tends to repeat itself
 // until the context is full. These are the settings that Qwen3.6 publishes.
 SamplingSettings usual_sampling(const SettingsFile& model) {
-  if (model["model_type"] == "qwen3_5" || model["model_type"] == "qwen3_5_text") {
+  const json& type = model["model_type"];
+  if (type.is_string() && type.get_ref<const std::string&>().starts_with("qwen3_5")) {
     return {.temperature = 1, .top_k = 20, .top_p = 0.95F};
   }
   return {.temperature = 0};

@@ -17,6 +17,7 @@ add_library(sloop_cli OBJECT
   devices.cc
   download_display.cc
   eval.cc
+  inspect.cc
   interrupt.cc
   line_reader.cc
   loading.cc
@@ -37,7 +38,7 @@ target_link_libraries(sloop_cli PRIVATE
   CLI11::CLI11 nlohmann_json::nlohmann_json PkgConfig::LIBEDIT simdjson::simdjson)
 set_source_files_properties(main.cc PROPERTIES COMPILE_DEFINITIONS SLOOP_VERSION="${PROJECT_VERSION}")
 # These run once, and their libraries take far longer to compile when optimised.
-set_source_files_properties(bench_report.cc devices.cc eval.cc main.cc PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(bench_report.cc devices.cc eval.cc inspect.cc main.cc PROPERTIES COMPILE_OPTIONS -O0)
 
 sloop_unite_folders(sloop_cli)
 

@@ -83,6 +83,7 @@ void serve(const OpenOptions& open_options, const ServiceOptions& service_option
 int batch(const OpenOptions& open_options, ServiceOptions service_options,
           const BatchOptions& options);
 void pull(const std::string& name);
+void inspect(const OpenOptions& open_options, bool json);
 void logits(const OpenOptions& open_options, const LogitsOptions& options);
 void eval(const OpenOptions& open_options, const EvalOptions& options, bool json);
 void tokenize(const std::string& model, bool random_weights);

@@ -15,7 +15,7 @@ struct Device {
   DeviceInfo info;
 };
 
-Device inspect(const DeviceStatus& status) {
+Device examine(const DeviceStatus& status) {
   if (!status.problem.empty()) {
     return {.status = status};
   }
@@ -54,7 +54,7 @@ void devices(bool json) {
   std::string text;
   nlohmann::ordered_json list;
   for (const DeviceStatus& status : list_devices()) {
-    const Device device = inspect(status);
+    const Device device = examine(status);
     text += as_text(device);
     list.push_back(as_json(device));
   }

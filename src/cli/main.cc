@@ -319,6 +319,15 @@ void add_pull(CLI::App& app, Arguments& arguments) {
   command.callback([&] { pull(arguments.open.model); });
 }
 
+void add_inspect(CLI::App& app, Arguments& arguments) {
+  CLI::App& command = *app.add_subcommand(
+      "inspect", "Show a model's family, formats, capabilities and need for memory");
+  command.add_flag("--json", arguments.json, "Print JSON");
+  add_speculation_flags(command, arguments.open, SpeculationMode::automatic);
+  add_model_flags(command, arguments.open);
+  command.callback([&] { inspect(arguments.open, arguments.json); });
+}
+
 void add_logits(CLI::App& app, Arguments& arguments) {
   CLI::App& command =
       *app.add_subcommand("logits", "Write the logits at every position of some token ids");
@@ -418,6 +427,7 @@ int parse_and_run(int count, char** words) {
   add_serve(app, arguments);
   add_batch(app, arguments);
   add_pull(app, arguments);
+  add_inspect(app, arguments);
   add_logits(app, arguments);
   add_eval(app, arguments);
   add_tokenize(app, arguments);

@@ -8,6 +8,7 @@
 #include "hub/resolve.h"
 #include "models/shapes.h"
 #include "weights/checkpoint.h"
+#include "weights/gguf/preview.h"
 #include "weights/quantization_config.h"
 
 namespace sloop {
@@ -42,11 +43,14 @@ std::string find_source(Backend& backend, const OpenOptions& options, TextUse te
   if (built_in_config(name)) {
     fail("{} is a built-in shape, which has no weights: add --random-weights", name);
   }
-  const std::filesystem::path first_part = hub::resolve(name, {}, settings, observer);
+  hub::Observer previewer = observer;
+  previewer.preview = [&](const std::string& file, const std::filesystem::path& start) {
+    gguf::preview(start, file, /*with_tokenizer=*/text_use == TextUse::chat);
+  };
+  const std::filesystem::path first_part = hub::resolve(name, {}, settings, previewer);
   if (!is_directory(first_part)) {
     return first_part;  // A GGUF file, which is all one part.
   }
-  // The weights may take an hour to come, so first see that they will be of use.
   check_config(backend, options, first_part);
   if (text_use == TextUse::chat && !chat_format) {
     chat_format = ChatFormat::load(hub::resolve(name, {.text = true}, settings, observer));

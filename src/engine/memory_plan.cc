@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "engine/cache_sizes.h"
+#include "engine/memory_estimate.h"
 #include "engine/sampler.h"
 #include "engine/speculation/draft_runner.h"
 #include "engine/step_buffer.h"
@@ -49,6 +50,13 @@ void check_options(const Model& model, const EngineOptions& options) {
   const SpeculationMode mode = options.speculation.mode;
   if ((mode == SpeculationMode::mtp || mode == SpeculationMode::dflash) && !model.info().drafter) {
     fail("the model was opened without the drafter that is asked for");
+  }
+}
+
+void choose_speculative_rows(const Model& model, SpeculationOptions& speculation) {
+  if (speculation.rows == 0) {
+    speculation.rows =
+        model.backend().info().kind == "cpu" ? kCpuSpeculativeRows : kGpuSpeculativeRows;
   }
 }
 
@@ -117,10 +125,7 @@ class Planner {
         available_(usable_bytes(model.backend().info(), host_cache_bytes)) {
     check_options(model, options);
     available_ -= std::min(available_, other_bytes);
-    if (options_.speculation.rows == 0) {
-      options_.speculation.rows =
-          model.backend().info().kind == "cpu" ? kCpuSpeculativeRows : kGpuSpeculativeRows;
-    }
+    choose_speculative_rows(model, options_.speculation);
     if (options_.context_tokens == 0) {
       options_.context_tokens = std::min(model.info().context_tokens, kLeastDefaultContext);
     }
@@ -226,6 +231,12 @@ MemoryPlan plan_memory(const Model& model, const EngineOptions& options) {
                  planner.available_bytes());
   }
   return planner.plan();
+}
+
+MemoryPlan estimate_memory(const Model& model, EngineOptions options) {
+  check_options(model, options);
+  choose_speculative_rows(model, options.speculation);
+  return measure(model, fill_defaults(model, options), usable_bytes(model.backend().info()));
 }
 
 MemoryPlan plan_serving(const Model& model, EngineOptions options, const ServingOptions& serving,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <functional>
 #include <string>
 #include <vector>
@@ -25,13 +26,16 @@ struct Listing {
   std::vector<std::string> paths;
 };
 
-// Either may throw, to stop a download that can later resume.
+// Each may throw, to stop a download that can later resume.
 struct Observer {
   // The bytes count every file of one batch, such as all the shards.
   std::function<void(const std::string& file, uint64_t done, uint64_t total)> progress =
       [](const std::string&, uint64_t, uint64_t) {};
   // One line that explains a delay or a fallback.
   std::function<void(const std::string&)> notice = [](const std::string&) {};
+  // Is shown the start of each file, once: enough for a GGUF header, or all of it.
+  std::function<void(const std::string& file, const std::filesystem::path& start)> preview =
+      [](const std::string&, const std::filesystem::path&) {};
 };
 
 }  // namespace sloop::hub

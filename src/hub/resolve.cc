@@ -25,7 +25,8 @@ constexpr const char* kSingleShard = "model.safetensors";
 constexpr const char* kShardIndex = "model.safetensors.index.json";
 
 std::vector<WantedFile> small_files(Parts parts) {
-  std::vector<WantedFile> files = {{kConfig}, {"generation_config.json", false}};
+  std::vector<WantedFile> files = {
+      {kConfig}, {"generation_config.json", false}, {"hf_quant_config.json", false}};
   if (parts.text) {
     for (const char* path :
          {kTokenizer, "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja",

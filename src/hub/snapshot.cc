@@ -7,6 +7,11 @@
 #include "hub/partial_file.h"
 
 namespace sloop::hub {
+namespace {
+
+constexpr uint64_t kPreviewBytes = uint64_t{32} << 20;
+
+}  // namespace
 
 Snapshot::Snapshot(const RepositoryName& repository, bool refresh, const Settings& settings,
                    const Observer& observer)
@@ -121,7 +126,14 @@ void Snapshot::store(const RemoteFile& file, const std::function<void(uint64_t)>
   if (!cache_.has_blob(file)) {
     report(cache_.stored_bytes(file));
     PartialFile partial(cache_.partial_blob(file), file);
-    client_.download(file, partial, [&] { report(partial.bytes()); });
+    bool previewed = false;
+    client_.download(file, partial, [&] {
+      report(partial.bytes());
+      if (partial.bytes() >= std::min(kPreviewBytes, file.bytes) &&
+          !std::exchange(previewed, true)) {
+        observer_.preview(file.path, cache_.partial_blob(file));
+      }
+    });
     partial.move_to(cache_.blob(file));
   }
   cache_.link(file);

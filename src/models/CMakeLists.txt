@@ -6,6 +6,7 @@ sloop_library(models
     blocks/rope.cc blocks/transformer.cc
     encoders/encoder.cc encoders/layers.cc encoders/pack.cc
     drafts/dflash.cc drafts/mtp.cc drafts/stage.cc
+    stored_weights.cc
     llama/llama.cc
     qwen2/qwen2.cc
     qwen3/qwen3.cc

@@ -24,6 +24,7 @@ class Survey final : public ModelBuilder {
 
   Tensor activations(Activation which, int columns) override;
 
+  [[nodiscard]] const auto& matrices() const { return matrices_; }
   // All but the family and the context, which the builder is not told.
   [[nodiscard]] ModelInfo summarize(std::optional<WeightFormat> format) const;
   [[nodiscard]] std::map<Activation, TensorLayout> layouts(const BatchLimits& limits) const;

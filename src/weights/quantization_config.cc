@@ -82,7 +82,7 @@ void check_compressed_tensors(const Settings& settings, std::set<int>& tiles) {
 }
 
 QuantizationConfig read_settings(const Settings& settings, const std::string& method) {
-  QuantizationConfig config;
+  QuantizationConfig config{.is_stated = true};
   std::set<int> tiles;
   add_tile_sizes(settings["group_size"], tiles);
   add_tile_sizes(settings["weight_block_size"], tiles);
@@ -130,7 +130,11 @@ QuantizationConfig read_quantization_config(const ModelFiles& files) {
                            (method.empty() ? settings["producer"]["name"] : method).word());
     }
   }
-  // Early GPTQ releases keep their settings apart.
+  // Early releases of ModelOpt and of GPTQ keep their settings apart.
+  if (const std::string name = "hf_quant_config.json"; files.has(name)) {
+    const Json separate = read_json(files, name);
+    return read_settings(Settings(separate, files.origin(name) + ": ")["quantization"], "modelopt");
+  }
   if (const std::string name = "quantize_config.json"; files.has(name)) {
     const Json separate = read_json(files, name);
     return read_settings({separate, files.origin(name) + ": "}, "gptq");

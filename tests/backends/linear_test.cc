@@ -8,6 +8,7 @@
 #include "tests/backends/linear_shapes.h"
 #include "tests/weights/stored_tensor.h"
 #include "weights/formats/scalars.h"
+#include "weights/random_rows.h"
 #include "weights/stored_formats.h"
 
 namespace sloop::test {
@@ -15,8 +16,6 @@ namespace {
 
 constexpr std::array kFormats = {WeightFormat::q4, WeightFormat::q8, WeightFormat::bf16};
 // One for each of the other formats, and for each way of reading a header.
-constexpr std::array kEncodings = {Encoding::q4_k, Encoding::q4_0,  Encoding::q6_k, Encoding::q5_k,
-                                   Encoding::q2_k, Encoding::nvfp4, Encoding::fp8};
 constexpr std::array kRoles = {RowRole::generated, RowRole::prompt};
 
 // One matrix on a back end, with random inputs for up to `rows` rows.
@@ -99,6 +98,16 @@ class Problem {
         const auto wanted = rows_of(expected, count, 0, rows);
         EXPECT_LT(relative_error(actual, wanted), tolerance());
         EXPECT_LT(worst_row_error(actual, wanted, count), 3 * tolerance());
+      }
+    }
+  }
+
+  void expect_same_first_row(std::span<const int> row_counts) {
+    for (const RowRole role : kRoles) {
+      const std::vector<float> alone = run(role, 0, 1);
+      for (const int rows : row_counts) {
+        EXPECT_TRUE(std::equal(alone.begin(), alone.end(), run(role, 0, rows).begin()))
+            << shape_.name << ", " << name_of(matrix_->format()) << ", " << rows << " rows";
       }
     }
   }
@@ -313,11 +322,12 @@ TEST_P(LinearTest, MultipliesByStoredTypes) {
       LinearShape{"biased", 75, 768, Epilogue::add, true, true},
       LinearShape{"gated", 64, 256, Epilogue::silu_gate, true},
   };
-  for (const Encoding encoding : kEncodings) {
+  for (const StoredKind& kind : every_stored_kind()) {
     for (const LinearShape& shape : kShapes) {
+      SCOPED_TRACE(kind.name);
       // Gate and up have scales of their own.
-      const RandomTensor first(stored_kind(encoding), shape.outputs, shape.columns, 1);
-      const RandomTensor second(stored_kind(encoding), shape.outputs, shape.columns, 2);
+      const RandomTensor first(kind, shape.outputs, shape.columns, 1);
+      const RandomTensor second(kind, shape.outputs, shape.columns, 2);
       MatrixSource source = {.parts = {first.part(), second.part()},
                              .columns = shape.columns,
                              .gated = shape.epilogue == Epilogue::silu_gate};
@@ -325,11 +335,27 @@ TEST_P(LinearTest, MultipliesByStoredTypes) {
       source.format = stored_format(source);
       Problem problem(backend(), shape, {source}, kRowCounts.back());
       problem.expect_reference(kRowCounts, shape.outputs);
+      problem.expect_same_first_row(kRowCounts);
+    }
+  }
+}
 
-      const std::vector<float> alone = problem.run(RowRole::generated, 0, 1);
-      const std::vector<float> together = problem.run(RowRole::generated, 0, 30);
-      EXPECT_TRUE(std::equal(alone.begin(), alone.end(), together.begin()))
-          << name_of(source.format);
+TEST_P(LinearTest, MultipliesByStoredTypesAtThe27BShapes) {
+  if (GetParam().device == "cpu") {
+    GTEST_SKIP() << "matrices of this size take minutes on a CPU";
+  }
+  constexpr std::array kRowCounts = {1, 4, 8, 16, 40, 130};
+  for (const Encoding encoding : {Encoding::q4_k, Encoding::q6_k, Encoding::nvfp4, Encoding::fp8}) {
+    for (const LinearShape& shape : std::span(kLargeShapes).first(4)) {
+      const RandomRows stock(encoding, shape.columns);
+      MatrixSource source = random_source(shape, WeightFormat::bf16, 1);
+      for (MatrixPart& part : source.parts) {
+        part = stock.part(part.rows, part.seed);
+      }
+      source.format = stored_format(source);
+      Problem problem(backend(), shape, {source}, kRowCounts.back());
+      problem.expect_reference(kRowCounts, 23);
+      problem.expect_same_first_row(kRowCounts);
     }
   }
 }
@@ -359,7 +385,9 @@ TEST_P(LinearTest, MultipliesByBandsOfDifferentFormats) {
   const std::vector<MatrixSource> bands =
       stored_bands({.parts = {query.part(), key.part(), value.part()}, .columns = shape.columns});
   ASSERT_EQ(bands.size(), 3);
-  Problem(backend(), shape, bands, kRowCounts.back()).expect_reference(kRowCounts, shape.outputs);
+  Problem problem(backend(), shape, bands, kRowCounts.back());
+  problem.expect_reference(kRowCounts, shape.outputs);
+  problem.expect_same_first_row(kRowCounts);
 }
 
 TEST_P(LinearTest, SelectsTheOutputRows) {

@@ -15,7 +15,9 @@ import pytest
 from tools.recipes import SMALL_VOCABULARY
 
 
-@pytest.mark.parametrize("command", ["run", "pull", "logits", "tokenize", "bench", "tune", "devices"])
+@pytest.mark.parametrize(
+    "command", ["run", "pull", "inspect", "logits", "tokenize", "bench", "tune", "devices"]
+)
 def test_the_manual_has_every_flag_of_the_help(sloop, command, pytestconfig):
     manual = (pytestconfig.rootpath / "docs/commands.md").read_text()
     flags = set(re.findall(r"--[a-z-]+", sloop(command, "--help").stdout.decode()))

@@ -430,3 +430,43 @@ def test_a_gguf_model_pulls_by_itself_and_then_needs_no_network(
     theirs = tmp_path / "their cache"
     snapshot_download(NAME, cache_dir=theirs, endpoint=hub.url, token=False)
     assert logits(NAME + ":F32", env={"HF_HUB_CACHE": theirs, "HF_HUB_OFFLINE": 1}) == expected
+
+
+@pytest.mark.parametrize(
+    ("architecture", "kind", "words"), [("whale", "F32", "whale"), ("llama", "IQ2_XS", "IQ2_XS")]
+)
+def test_a_gguf_file_that_would_be_of_no_use_is_left_after_its_start(
+    hub, cache, refusal, tmp_path, architecture, kind, words
+):
+    import gguf
+    import numpy as np
+
+    from tools.gguf_checkpoint import finish
+
+    writer = gguf.GGUFWriter(tmp_path / "m.gguf", architecture)
+    data = np.zeros((2**16, 740), np.uint8)
+    writer.add_tensor("output.weight", data, raw_dtype=gguf.GGMLQuantizationType[kind])
+    hub.publish({"m.gguf": finish(writer, tmp_path / "m.gguf").read_bytes()})
+    assert words in refusal("logits", NAME, "--ids", "1", "--out", tmp_path / "out.npy")
+    (start,) = cache.glob("*/blobs/*.incomplete")
+    assert start.stat().st_size < data.size
+
+
+def test_inspect_downloads_weights_only_where_a_config_cannot_stand_for_them(
+    hub, sloop, pull, tiny_checkpoint
+):
+    def inspect(name=NAME):
+        return json.loads(sloop("inspect", name, "--json").stdout)
+
+    files = files_in(tiny_checkpoint("qwen3"))
+    hub.publish(files)
+    settings = b'{"quantization": {"quant_algo": "FP8"}}'
+    hub.publish(files | {"hf_quant_config.json": settings}, ref="quantised")
+    outline = inspect()
+    assert not hub.downloads()
+    pull()
+    assert hub.downloads()
+    whole = inspect()
+    assert outline["stored"] is None and list(whole["stored"]["weights"]) == ["BF16"]
+    assert outline["memory"]["weight_bytes"] == whole["memory"]["weight_bytes"]
+    assert inspect(NAME + "@quantised")["stored"]

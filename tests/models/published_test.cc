@@ -55,6 +55,22 @@ TEST(BuiltInShapes, HaveThePublishedSizes) {
   }
 }
 
+TEST(RandomMixes, StoreThe27BAsItsPublishedCheckpointsDo) {
+  using enum WeightFormat;
+  constexpr int64_t kTable = 1'271'398'400;
+  constexpr int64_t kGates = int64_t{48} * 96 * 5120;
+  const auto weights_of = [](RandomMix mix) {
+    return inspect({.source = "qwen3.6-27b", .random_weights = true, .random_mix = mix})
+        .format_weights;
+  };
+  // A token reads 15.8 GB of llama.cpp's Q4_K_M, whose blocks of 256 have 144 and 210 bytes.
+  const auto gguf = weights_of(RandomMix::q4_k_m);
+  EXPECT_EQ(gguf.size(), 2);
+  EXPECT_EQ(((gguf.at(k4) - kTable) * 144 + gguf.at(k6) * 210) / 256 / 100'000'000, 158);
+  EXPECT_EQ(weights_of(RandomMix::nvfp4).at(bf16), kTable + kGates);
+  EXPECT_EQ(weights_of(RandomMix::fp8).at(bf16), 2 * kTable + kGates);
+}
+
 class PublishedFiles : public testing::Test {
  protected:
   void SetUp() override {

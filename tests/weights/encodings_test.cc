@@ -1,15 +1,17 @@
 // Stored encodings against their formulas, and resident formats against those. GGUF's types are
-// held to the gguf package in test_decoded_weights.py.
+// held to the gguf package in test_gguf.py.
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "base/error.h"
 #include "tests/weights/stored_tensor.h"
 #include "weights/packing.h"
+#include "weights/random_rows.h"
 
 namespace sloop::test {
 namespace {
@@ -195,6 +197,18 @@ TEST(StoredFormats, PlainPartsKeepEveryDigit) {
 TEST(StoredFormats, NothingIsRoundedToAFormatWithNoQuantiser) {
   const MatrixSource source = {.parts = {{.rows = 1}}, .columns = 64, .format = WeightFormat::fp4};
   EXPECT_THROW(packed_rows(source), Error);
+}
+
+TEST(RandomRows, AreCentredAndKeepProductsAsLargeAsInputs) {
+  for (const Encoding encoding : {Encoding::q4_k, Encoding::q6_k, Encoding::q5_0, Encoding::q8_0,
+                                  Encoding::nvfp4, Encoding::fp8}) {
+    const RandomRows stock(encoding, kColumns);
+    const Values values = stored_values({.parts = {stock.part(256, 30)}, .columns = kColumns});
+    const double squares = std::inner_product(values.begin(), values.end(), values.begin(), 0.0);
+    const double mean = std::accumulate(values.begin(), values.end(), 0.0) / (256 * kColumns);
+    EXPECT_NEAR(squares / 256, 1, 0.1) << static_cast<int>(encoding);
+    EXPECT_NEAR(mean * std::sqrt(kColumns), 0, 0.1) << static_cast<int>(encoding);
+  }
 }
 
 TEST(K6, MissesByLessThanAPlainGridOfSixBits) {

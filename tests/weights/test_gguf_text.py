@@ -64,7 +64,7 @@ def test_qwen35_cuts_words_as_its_published_pattern_does(shared_folder, tokenize
     assert tokenize(lambda writer: add_vocabulary(writer, tmp_path, "qwen2")) != expected
 
 
-def test_a_sentencepiece_vocabulary(tokenize):
+def test_a_sentencepiece_vocabulary(tokenize, tiny_checkpoint, driver, tmp_path):
     import argparse
 
     import sentencepiece
@@ -95,6 +95,28 @@ def test_a_sentencepiece_vocabulary(tokenize):
 
     text = TEXT + argparse.ArgumentParser.__doc__
     assert tokenize(add_keys, text) == pieces.encode(text)
+    # The file names no special tokens, as early ones do not.
+    path = Conversion(tiny_checkpoint("llama")).write(tmp_path / "m.gguf", add_keys=add_keys)
+    assert driver("load", folder=str(path))["stop_tokens"] == [pieces.eos_id()]
+    assert driver("complete", text="Hello")["ids"] == pieces.encode("Hello", add_bos=True)
+
+
+@pytest.mark.parametrize(
+    ("family", "stated", "temperature"),
+    [("llama", None, 0), ("qwen3", None, 0.6), ("qwen3", 1.5, 1.5), ("qwen3_5_moe", None, 1)],
+)
+def test_sampling_defaults(family, stated, temperature, tiny_checkpoint, driver, tmp_path):
+    def add_keys(writer):
+        writer.add_tokenizer_model("llama")
+        writer.add_token_list(["a", "b"])
+        # A fine-tune's mistake, which does no harm.
+        writer.add_pad_token_id(2)
+        if stated:
+            writer.add_sampling_temp(stated)
+
+    path = Conversion(tiny_checkpoint(family)).write(tmp_path / "m.gguf", add_keys=add_keys)
+    sampling = driver("load", folder=str(path))["sampling"]
+    assert sampling["temperature"] == pytest.approx(temperature)
 
 
 @pytest.mark.parametrize(

@@ -27,21 +27,6 @@ constexpr int kMostHeadSize = 4096;
 constexpr int kMostBlocks = 4096;
 constexpr int kMostWidth = kMostHeads * kMostHeadSize;
 
-Architecture find_architecture(const Metadata& metadata) {
-  constexpr std::string_view kKey = "general.architecture";
-  const std::string_view name = metadata.text(kKey).value_or("");
-  std::vector<std::string_view> known;
-  for (const Architecture& architecture : kArchitectures) {
-    if (architecture.name == name) {
-      return architecture;
-    }
-    known.push_back(architecture.name);
-  }
-  metadata.refuse(kKey,
-                  fmt::format("is {}, but the known architectures are {}",
-                              name.empty() ? "missing" : printable(name), fmt::join(known, ", ")));
-}
-
 int read_size(const Metadata& metadata, const std::string& key, int most,
               std::optional<int> fallback = {}) {
   const int size =
@@ -75,6 +60,29 @@ void read_delta_layers(const File& file, Geometry& geometry) {
 }
 
 }  // namespace
+
+Architecture find_architecture(const Metadata& metadata) {
+  // Repositories keep these beside their models, under names that are much alike.
+  constexpr std::string_view kTypeKey = "general.type";
+  if (const std::string_view type = metadata.text(kTypeKey).value_or("");
+      type == "mmproj" || type == "adapter" || type == "imatrix") {
+    metadata.refuse(kTypeKey, fmt::format("is {}, so the file is only a model's companion; name "
+                                          "the model's own file",
+                                          printable(type)));
+  }
+  constexpr std::string_view kKey = "general.architecture";
+  const std::string_view name = metadata.text(kKey).value_or("");
+  std::vector<std::string_view> known;
+  for (const Architecture& architecture : kArchitectures) {
+    if (architecture.name == name) {
+      return architecture;
+    }
+    known.push_back(architecture.name);
+  }
+  metadata.refuse(kKey,
+                  fmt::format("is {}, but the known architectures are {}",
+                              name.empty() ? "missing" : printable(name), fmt::join(known, ", ")));
+}
 
 Geometry read_geometry(const File& file) {
   const Metadata& metadata = file.metadata();

@@ -42,7 +42,8 @@ struct Geometry {
   }
 };
 
-// Fails, with those that work, for an unknown architecture.
+// Both fail, with those that work, for an unknown architecture.
+Architecture find_architecture(const Metadata& metadata);
 Geometry read_geometry(const File& file);
 
 }  // namespace sloop::gguf

@@ -164,6 +164,11 @@ std::optional<std::string> generation_config_json(const Metadata& metadata) {
                 {"min_p", "min_p"},
                 {"penalty_repeat", "repetition_penalty"}},
                config);
+  // Qwen3's files predate these keys, and its greedy reasoning tends to repeat itself. This is what
+  // its generation_config.json says.
+  if (config.empty() && find_architecture(metadata).name == "qwen3") {
+    config = {{"temperature", 0.6}, {"top_k", 20}, {"top_p", 0.95}};
+  }
   if (config.empty()) {
     return std::nullopt;
   }

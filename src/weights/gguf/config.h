@@ -11,7 +11,7 @@ namespace sloop::gguf {
 
 std::string config_json(const File& file);
 
-// Empty if the file says nothing of sampling.
+// Empty if nothing is known of sampling.
 std::optional<std::string> generation_config_json(const Metadata& metadata);
 
 }  // namespace sloop::gguf

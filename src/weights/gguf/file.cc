@@ -68,12 +68,7 @@ void read_signature(Reader& reader) {
   }
 }
 
-struct PlacedEntry {
-  TensorEntry entry;
-  uint64_t offset = 0;  // From the start of the data.
-};
-
-PlacedEntry read_entry(Reader& reader) {
+TensorEntry read_entry(Reader& reader) {
   TensorEntry entry{.name = reader.text(), .origin = reader.origin()};
   const auto dimensions = reader.number<uint32_t>();
   if (dimensions > kMaxDimensions) {
@@ -90,7 +85,8 @@ PlacedEntry read_entry(Reader& reader) {
   }
   entry.type_id = reader.number<uint32_t>();
   entry.type = find_type(entry.type_id);
-  return {.entry = std::move(entry), .offset = reader.number<uint64_t>()};
+  entry.offset = reader.number<uint64_t>();
+  return entry;
 }
 
 // The largest number stands for any that would overflow.
@@ -110,11 +106,12 @@ uint64_t bytes_of(const TensorEntry& entry) {
 }
 
 // Gives each entry its bytes.
-void place_entries(std::vector<PlacedEntry>& entries, std::span<const std::byte> data,
+void place_entries(std::vector<TensorEntry>& entries, std::span<const std::byte> data,
                    size_t alignment) {
-  std::ranges::sort(entries, {}, &PlacedEntry::offset);
+  std::ranges::sort(entries, {}, &TensorEntry::offset);
   uint64_t end = 0;
-  for (auto& [entry, offset] : entries) {
+  for (TensorEntry& entry : entries) {
+    const uint64_t offset = entry.offset;
     const uint64_t bytes = entry.type ? bytes_of(entry) : 0;
     if (offset > data.size() || bytes > data.size() - offset) {
       fail("{} is cut short or damaged: tensor {} has {} bytes from byte {} of data that has {}",
@@ -160,6 +157,23 @@ const TensorType& TensorEntry::known_type() const {
   fail("{}: tensor {} has type {}; Sloop reads {}", origin, printable(name),
        other == kOtherTypes.end() ? fmt::format("number {}", type_id) : std::string(other->second),
        fmt::join(known, ", "));
+}
+
+Header read_header(std::span<const std::byte> bytes, std::string_view origin) {
+  Reader reader(bytes, origin);
+  read_signature(reader);
+  const auto tensor_count = reader.number<uint64_t>();
+  const auto key_count = reader.number<uint64_t>();
+  if (tensor_count > kMaxTensors) {
+    fail("{} has {} tensors, over the limit of {}", origin, tensor_count, kMaxTensors);
+  }
+  Header header{.metadata = Metadata(reader, key_count)};
+  while (header.entries.size() < tensor_count) {
+    header.entries.push_back(read_entry(reader));
+  }
+  header.alignment = read_alignment(header.metadata);
+  header.data_start = round_up(reader.position(), header.alignment);
+  return header;
 }
 
 bool is_gguf(const std::filesystem::path& path) {
@@ -209,27 +223,14 @@ void File::add_all_splits(const std::string& path, int count) {
 
 const Metadata& File::add_split(const std::string& path) {
   Split& split = splits_.emplace_back(Split{.path = path, .file = MappedFile(path)});
-  Reader reader(split.file.bytes(), split.path);
-  read_signature(reader);
-  const auto tensor_count = reader.number<uint64_t>();
-  const auto key_count = reader.number<uint64_t>();
-  if (tensor_count > kMaxTensors - tensors_.size()) {
-    fail("{} has {} tensors, and a model's limit is {}", path, tensor_count, kMaxTensors);
-  }
-  split.metadata = Metadata(reader, key_count);
-
-  std::vector<PlacedEntry> entries;
-  while (entries.size() < tensor_count) {
-    entries.push_back(read_entry(reader));
-  }
+  Header header = read_header(split.file.bytes(), split.path);
+  split.metadata = std::move(header.metadata);
   // A file with no tensors need not be padded.
-  const size_t alignment = read_alignment(split.metadata);
-  const size_t data_start = (reader.position() + alignment - 1) / alignment * alignment;
-  place_entries(entries, split.file.bytes().subspan(std::min(data_start, split.file.size())),
-                alignment);
-  for (const PlacedEntry& placed : entries) {
-    if (!tensors_.emplace(placed.entry.name, placed.entry).second) {
-      fail("{}: tensor {} is stored twice", path, printable(placed.entry.name));
+  const size_t data_start = std::min(header.data_start, split.file.size());
+  place_entries(header.entries, split.file.bytes().subspan(data_start), header.alignment);
+  for (const TensorEntry& entry : header.entries) {
+    if (!tensors_.emplace(entry.name, entry).second) {
+      fail("{}: tensor {} is stored twice", path, printable(entry.name));
     }
   }
   return split.metadata;

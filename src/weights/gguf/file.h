@@ -30,17 +30,27 @@ struct TensorEntry {
   uint32_t type_id = 0;
   std::optional<TensorType> type;    // Empty if it is not one that Sloop reads,
   std::span<const std::byte> bytes;  // and then so are these.
+  uint64_t offset = 0;               // From the start of the data.
   std::string_view origin;           // The split that holds it.
 
   // Fails, with the types that work, if there is none.
   [[nodiscard]] const TensorType& known_type() const;
 };
 
+// What opens a file. Its views point into the arguments of read_header().
+struct Header {
+  Metadata metadata;
+  std::vector<TensorEntry> entries;  // Not yet with their bytes.
+  size_t data_start = 0;
+  size_t alignment = 0;
+};
+
+Header read_header(std::span<const std::byte> bytes, std::string_view origin);
+
 // Whether a file is meant to be GGUF, by its name or its first bytes.
 bool is_gguf(const std::filesystem::path& path);
 
-// A GGUF model in one file or in several splits. Each is a header, of keys and then tensor entries,
-// and the tensors' bytes.
+// A GGUF model in one file or in several splits. Each is a header and then its tensors' bytes.
 class File {
  public:
   // Takes any one of the splits. Checks every header against its file's size, and reads no data.

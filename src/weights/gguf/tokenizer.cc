@@ -17,6 +17,7 @@ namespace sloop::gguf {
 namespace {
 
 constexpr std::string_view kTokensKey = "tokenizer.ggml.tokens";
+constexpr std::string_view kModelKey = "tokenizer.ggml.model";
 // Finding the merges of a SentencePiece token takes the square of its length.
 constexpr size_t kMaxTokenBytes = 1024;
 
@@ -78,8 +79,12 @@ class Vocabulary {
   [[nodiscard]] std::optional<int> token(std::string_view role) const {
     const std::string key = fmt::format("tokenizer.ggml.{}_token_id", role);
     const std::optional<double> id = metadata_.number(key);
-    // Some writers say "none" with -1, signed or not.
-    if (!id || *id == -1 || *id == UINT32_MAX) {
+    if (!id) {
+      return usual_token(role);
+    }
+    // Some writers say "none" with -1, signed or not. Fine-tunes often name a padding token that
+    // they never added to the vocabulary.
+    if (*id == -1 || *id == UINT32_MAX || (role == "padding" && *id >= size())) {
       return std::nullopt;
     }
     if (*id >= size()) {
@@ -89,6 +94,15 @@ class Vocabulary {
   }
 
  private:
+  // Early files rely on SentencePiece's own numbering.
+  [[nodiscard]] std::optional<int> usual_token(std::string_view role) const {
+    constexpr std::array<std::string_view, 3> kFirstTokens = {"unknown", "bos", "eos"};
+    const int id = static_cast<int>(std::ranges::find(kFirstTokens, role) - kFirstTokens.begin());
+    const bool applies = metadata_.text(kModelKey) == "llama" && id < std::ssize(kFirstTokens) &&
+                         id < size() && type(id) != TokenType::normal;
+    return applies ? std::optional(id) : std::nullopt;
+  }
+
   const Metadata& metadata_;
   std::vector<std::string_view> names_;
   std::vector<TokenType> types_;
@@ -173,16 +187,15 @@ Pipeline sentence_piece_pipeline(const Metadata& metadata, const Vocabulary& voc
 }
 
 Pipeline read_pipeline(const Metadata& metadata, const Vocabulary& vocabulary) {
-  constexpr std::string_view kKey = "tokenizer.ggml.model";
-  const std::string_view model = metadata.text(kKey).value_or("");
+  const std::string_view model = metadata.text(kModelKey).value_or("");
   if (model == "gpt2") {
     return byte_level_pipeline(metadata);
   }
   if (model == "llama") {
     return sentence_piece_pipeline(metadata, vocabulary);
   }
-  metadata.refuse(kKey, fmt::format("is {}, but the known tokenizers are gpt2 and llama",
-                                    model.empty() ? "missing" : printable(model)));
+  metadata.refuse(kModelKey, fmt::format("is {}, but the known tokenizers are gpt2 and llama",
+                                         model.empty() ? "missing" : printable(model)));
 }
 
 // The tokens that go around a text.
