@@ -3,6 +3,7 @@
 import random
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +18,7 @@ def random_ids(count: int, vocabulary: int) -> list[int]:
     return random.Random(0).choices(range(vocabulary), k=count)
 
 
-def transformers_logits(folder: Path, ids: list[int], precision: str, device: str) -> Logits:
+def load_transformers(folder: Path, precision: str) -> Any:
     # These take seconds to import, which a comparison of two back ends need not pay.
     import torch
     import transformers
@@ -29,6 +30,13 @@ def transformers_logits(folder: Path, ids: list[int], precision: str, device: st
     )
     if loading["missing_keys"]:
         raise ValueError(f"{folder} lacks {sorted(loading['missing_keys'])}")
+    return model
+
+
+def transformers_logits(folder: Path, ids: list[int], precision: str, device: str) -> Logits:
+    import torch
+
+    model = load_transformers(folder, precision)
     with torch.no_grad():
         output = model.to(device)(torch.tensor([ids], device=device), use_cache=False)
     return np.asarray(output.logits[0].float().cpu())

@@ -133,3 +133,39 @@ MISTAKES = {
     # The MLP.
     "mlp_gate_misplaced": Mistake("llama", tensors={"1.mlp.gate_proj.weight": _swap_halves}),
 }
+
+
+def _swap_column_halves(matrix: Tensor) -> None:
+    _swap_halves(matrix.T)
+
+
+def _dflash_settings(**changes: Any) -> Mistake:
+    settings = {"mask_token_id": 500, "target_layer_ids": [0, 2]} | changes
+    return Mistake("dflash", settings={"dflash_config": settings})
+
+
+# Their recipes are those of DRAFTERS.
+DRAFTER_MISTAKES = {
+    "hidden_joined_first": Mistake("mtp", tensors={"mtp.fc.weight": _swap_column_halves}),
+    "embedding_norm_weight_dropped": _fill("mtp", "mtp.pre_fc_norm_embedding.weight", 0),
+    "hidden_norm_weight_dropped": _fill("mtp", "mtp.pre_fc_norm_hidden.weight", 0),
+    "hidden_taken_before_the_final_norm": _fill("mtp", "language_model.norm.weight", 0),
+    "mtp_norm_weight_dropped": _fill("mtp", "mtp.norm.weight", 0),
+    "mtp_input_norm_weight_dropped": _fill("mtp", "mtp.layers.0.input_layernorm.weight", 0),
+    "mtp_key_norm_weight_dropped": _fill("mtp", "mtp.layers.0.self_attn.k_norm.weight", 0),
+    "mtp_mlp_gate_misplaced": Mistake(
+        "mtp", tensors={"mtp.layers.0.mlp.gate_proj.weight": _swap_halves}
+    ),
+    "taps_joined_backwards": _dflash_settings(target_layer_ids=[2, 0]),
+    "tap_a_layer_early": _dflash_settings(target_layer_ids=[0, 1]),
+    "mask_token_assumed": _dflash_settings(mask_token_id=501),
+    "full_layer_made_causal": _dflash_settings(causal=True),
+    "sliding_layer_made_bidirectional": _dflash_settings(causal=False),
+    "draft_window_off_by_one": Mistake("dflash", settings={"sliding_window": 7}),
+    "draft_rope_base_assumed": Mistake("dflash", settings={"rope_theta": 3000.0}),
+    "context_norm_weight_dropped": _fill("dflash", "hidden_norm.weight", 1),
+    "markov_head_dropped": _fill("dspark", "markov_w2.weight", 0),
+    "dspark_taken_for_dflash": Mistake(
+        "dspark", settings={"architectures": ["DFlashDraftModel"], "block_size": 8}
+    ),
+}

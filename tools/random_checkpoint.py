@@ -24,7 +24,7 @@ LOUDNESS = 2.0
 DECISIVENESS = 4.0
 
 
-def _randomize(name: str, tensor: torch.Tensor, norms_add_one: bool) -> None:
+def randomize(name: str, tensor: torch.Tensor, norms_add_one: bool) -> None:
     module, kind = name.split(".")[-2:]
     sharpness = SHARPNESS if module in ("q_proj", "k_proj", "q_norm", "k_norm") else 1.0
     if kind == "A_log":
@@ -38,7 +38,7 @@ def _randomize(name: str, tensor: torch.Tensor, norms_add_one: bool) -> None:
         tensor.uniform_(0.5 * sharpness, 1.5 * sharpness)
         if norms_add_one and not name.endswith("linear_attn.norm.weight"):
             tensor.sub_(1.0)
-    elif module == "embed_tokens":
+    elif module in ("embed_tokens", "markov_w1"):
         tensor.normal_(0.0, 1.0)
     elif module == "experts":
         # A stack of matrices, of which a token takes an average.
@@ -59,7 +59,7 @@ def write_random_checkpoint(recipe: Recipe, folder: Path, device: str = "cpu") -
     torch.manual_seed(0)
     with torch.no_grad():
         for name, tensor in model.named_parameters():
-            _randomize(name, tensor, norms_add_one=config.model_type.startswith("qwen3_5"))
+            randomize(name, tensor, norms_add_one=config.model_type.startswith("qwen3_5"))
 
     model.to(getattr(torch, recipe.storage))
     model.save_pretrained(

@@ -258,3 +258,89 @@ WIDE = {
 }
 
 RECIPES = SMALL | WIDE
+
+# What tools/train_hybrid.py trains: 256 bytes and an end token.
+TRAINED = Recipe(
+    _hybrid(
+        vocab_size=257,
+        eos_token_id=256,
+        bos_token_id=None,
+        hidden_size=64,
+        intermediate_size=128,
+        num_hidden_layers=2,
+        layer_types=["linear_attention", "full_attention"],
+        num_attention_heads=2,
+        num_key_value_heads=1,
+        rms_norm_eps=1e-6,
+        linear_num_key_heads=1,
+        linear_num_value_heads=2,
+        linear_key_head_dim=32,
+        linear_value_head_dim=32,
+    )
+)
+
+
+@dataclass(frozen=True)
+class DraftRecipe:
+    target: str  # In SMALL.
+    config: Config | None = None  # None: an MTP head.
+
+
+def _draft_model(architecture: str, target: str, **settings: Any) -> DraftRecipe:
+    text = SMALL[target].config.get("text_config", SMALL[target].config)
+    shape = {
+        "hidden_size": text["hidden_size"],
+        "num_target_layers": text["num_hidden_layers"],
+        "intermediate_size": 136,
+        "num_attention_heads": 4,
+        "head_dim": 40,
+        "rms_norm_eps": 0.1,
+        "rope_theta": 700.0,
+    }
+    return DraftRecipe(target, _decoder(architecture, "qwen3", **(shape | settings)))
+
+
+def _dflash(**settings: Any) -> DraftRecipe:
+    return _draft_model(
+        "DFlashDraftModel",
+        "qwen3_5",
+        layer_types=["sliding_attention", "full_attention"],
+        use_sliding_window=True,
+        **settings,
+    )
+
+
+DRAFTERS = {
+    "mtp": DraftRecipe("qwen3_5"),
+    "mtp_tied": DraftRecipe("qwen3_5_text"),
+    "mtp_experts": DraftRecipe("qwen3_5_moe"),
+    "dflash": _dflash(
+        sliding_window=6,
+        block_size=8,
+        dflash_config={"mask_token_id": 500, "target_layer_ids": [0, 2]},
+    ),
+    "dflash_bidirectional": _dflash(
+        sliding_window=5,
+        is_causal=False,
+        dflash_config={"mask_token_id": 500, "target_layer_ids": [1]},
+    ),
+    "dflash_causal": _dflash(
+        sliding_window=70,
+        attention_bias=True,
+        dflash_config={
+            "block_size": 16,
+            "causal": True,
+            "mask_token_id": 3,
+            "target_layer_ids": [2, 0, 1],
+        },
+    ),
+    "dspark": _draft_model(
+        "Qwen3DSparkModel",
+        "qwen2",
+        block_size=7,
+        mask_token_id=77,
+        target_layer_ids=[0, 1],
+        markov_rank=20,
+        markov_head_type="vanilla",
+    ),
+}

@@ -103,6 +103,8 @@ install_python() {
     create_with_venv .venv
   fi
   .venv/bin/python -m pip install --quiet --requirement tools/requirements.txt
+  # Only its model is wanted, and not the data sets' libraries that its benchmark needs.
+  .venv/bin/python -m pip install --quiet --no-deps dflash==0.1.0
   cp tools/requirements.txt .venv/installed.txt
 }
 

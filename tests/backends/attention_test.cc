@@ -340,12 +340,13 @@ TEST_P(AttentionTest, PromptIsTheSameWholeOrCutAndAloneOrAmongOthers) {
 }
 
 TEST_P(AttentionTest, GeneratedRowsAreTheSameSinglyOrTogether) {
-  const int longest = backend().info().kind == "cpu" ? 506 : 4090;
+  const int longest = backend().info().kind == "cpu" ? 506 : 9082;
   for_each_case(kNarrowShapes, [&](const AttentionShape& shape, KvFormat format) {
     for (const int length : {57, longest}) {
       const size_t width = shape.geometry.output_width();
       constexpr int kRows = kMaxGeneratedSegmentRows;
-      Trial trial(backend(), shape, format, length + kRows);
+      constexpr int kSequences = 11;
+      Trial trial(backend(), shape, format, length + kRows, kSequences);
       trial.run(RowRole::prompt, {tokens(1, 0, length)});
       trial.run(RowRole::prompt, {tokens(0, 0, 30)});
 
@@ -360,6 +361,16 @@ TEST_P(AttentionTest, GeneratedRowsAreTheSameSinglyOrTogether) {
       }
       EXPECT_TRUE(among_others == alone) << "after " << length;
       EXPECT_TRUE(trial.run(RowRole::generated, {tokens(1, length, kRows)}) == alone)
+          << "after " << length;
+      // More rows than a GPU takes in one launch.
+      std::vector<Segment> crowd;
+      for (int sequence = 2; sequence < kSequences; ++sequence) {
+        crowd.push_back(tokens(sequence, 0, 14));
+      }
+      crowd.push_back(tokens(1, length, 11));
+      EXPECT_TRUE(std::ranges::equal(
+          std::span<const float>(trial.run(RowRole::generated, crowd)).last(11 * width),
+          std::span(alone).first(11 * width)))
           << "after " << length;
     }
   });

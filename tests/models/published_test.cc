@@ -175,5 +175,31 @@ TEST_F(PublishedFiles, TensorListsHoldAllThatTheModelsAskFor) {
   EXPECT_GE(checked, 4);
 }
 
+TEST_F(PublishedFiles, DraftModelsFitTheirOwnTargetsAlone) {
+  const auto write = [&](const TemporaryFolder& folder, const std::string& name,
+                         const char* ending) {
+    folder.write("config.json", read_text_file(shared / "configs" / (name + ending)));
+    write_hollow_checkpoint(folder, read_text_file(shared / "tensors" / (name + ".txt")));
+  };
+  const TemporaryFolder mixture;
+  const TemporaryFolder dflash;
+  const TemporaryFolder minicpm;
+  const TemporaryFolder dspark;
+  write(mixture, "Qwen3.6-35B-A3B", ".json");
+  write(dflash, "Qwen3.6-35B-A3B-DFlash", ".partial.json");
+  write(minicpm, "MiniCPM5-2B", ".partial.json");
+  write(dspark, "MiniCPM5-2B-DSpark", ".partial.json");
+  const auto most_drafts = [](const TemporaryFolder& target, const TemporaryFolder& drafter) {
+    const ModelOptions options{
+        .source = target.path(), .drafter = DrafterChoice::dflash, .draft_model = drafter.path()};
+    return inspect(options).drafter.value().max_drafts;
+  };
+  EXPECT_EQ(most_drafts(mixture, dflash), 15);
+  EXPECT_EQ(most_drafts(minicpm, dspark), 7);
+  // The two targets are equally wide.
+  EXPECT_THROW(most_drafts(minicpm, dflash), Error);
+  EXPECT_THROW(most_drafts(mixture, dspark), Error);
+}
+
 }  // namespace
 }  // namespace sloop::test

@@ -5,6 +5,7 @@ sloop_library(cuda
     attention/flash_hopper.cu
     attention/flash_portable.cu
     attention/prepare.cu
+    attention/verify.cu
     backend.cc
     context.cc
     delta/delta_rule.cu

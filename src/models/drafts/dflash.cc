@@ -11,6 +11,7 @@ namespace sloop {
 namespace {
 
 constexpr Config::Range kBlockRange{2, 1024};
+constexpr int kUsualRows = 16;
 
 struct BlockConfig {
   // Its rows predict the next position where DFlash's predict their own, and each draft also
@@ -67,16 +68,16 @@ BlockConfig read_block_config(const Config& config, const DecoderConfig& target)
   }
   // For the last layer, the authors' code would take the state after the final norm.
   return {.dspark = dspark,
-          .rows = holding(config, "block_size").integer("block_size", kBlockRange),
+          .rows = holding(config, "block_size").integer("block_size", kBlockRange, kUsualRows),
           .mask_token =
               holding(config, "mask_token_id").integer("mask_token_id", {0, target.vocabulary - 1}),
           .taps = tapping.integers("target_layer_ids", tap_count, {0, target.layers - 2})};
 }
 
-// Full layers always see the whole block. So do sliding ones, as in the authors' code, unless the
-// config says otherwise.
-bool slides_causally(const Config& config) {
-  return config.section("dflash_config").flag("causal", config.flag("is_causal", false));
+// Whether a layer's rows see only those before them in the block. Where the config is silent,
+// DFlash's authors first made no layer causal, and now make the sliding ones so.
+bool is_causal(const Config& config, bool usual) {
+  return config.section("dflash_config").flag("causal", config.flag("is_causal", usual));
 }
 
 // DSpark's term for the token before: logits += output * table[token].
@@ -120,7 +121,7 @@ class DFlash final : public DraftNetwork {
       attention.geometry.window = window;
       layers_.push_back({.attention = std::make_unique<AttentionBlock>(layer, attention),
                          .mlp = std::make_unique<MlpBlock>(layer, mlp),
-                         .causal = window > 0 && slides_causally(config)});
+                         .causal = is_causal(config, window > 0 && !block_.dspark)});
     }
     if (block_.dspark) {
       markov_.emplace(config, builder, target.config().vocabulary);

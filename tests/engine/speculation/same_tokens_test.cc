@@ -20,11 +20,16 @@ struct Pairing {
   SpeculationMode mode;
   const char* draft_architecture = nullptr;
   int most_drafts = kMaxDrafts;
+  const char* config_changes = "";
 };
 
 constexpr Pairing kHybridLookup = {"qwen3_5", SpeculationMode::lookup};
 constexpr Pairing kDenseLookup = {"llama", SpeculationMode::lookup};
 constexpr Pairing kMtp = {"qwen3_5", SpeculationMode::mtp, nullptr, kMaxMtpDrafts};
+constexpr Pairing kExpertsMtp = {
+    "qwen3_5_moe", SpeculationMode::mtp, nullptr, kMaxMtpDrafts,
+    R"("hidden_size": 64, "num_experts": 7, "num_experts_per_tok": 2,
+       "moe_intermediate_size": 32, "shared_expert_intermediate_size": 16)"};
 constexpr Pairing kDFlash = {"qwen3_5", SpeculationMode::dflash, "DFlashDraftModel"};
 constexpr Pairing kDSpark = {"llama", SpeculationMode::dflash, "Qwen3DSparkModel", 7};
 
@@ -32,7 +37,7 @@ Model open_pair(Backend& backend, const Pairing& pairing, bool speculates) {
   const TemporaryFolder folder;
   ModelOptions options{
       .source =
-          folder.write("config.json", tiny_config(pairing.family, R"("mtp_num_hidden_layers": 1)")),
+          folder.write("config.json", tiny_config(pairing.family, pairing.config_changes)),
       .random_weights = true,
       .format = WeightFormat::q4};
   if (speculates && pairing.mode != SpeculationMode::lookup) {
@@ -131,6 +136,27 @@ TEST_P(SpeculationTest, LookupChangesNoBitOfADenseModel) {
 
 TEST_P(SpeculationTest, MtpChangesNoBit) {
   expect_same_at_each_depth(kMtp);
+}
+
+TEST_P(SpeculationTest, MtpChangesNoBitOfAMixtureOfExperts) {
+  expect_same_at_each_depth(kExpertsMtp);
+}
+
+// Only common tokens can be drawn here, so the two heads must agree on every draft.
+TEST_P(SpeculationTest, TheCopyOfTheHeadsFirstRowsDraftsAsTheWholeHeadDoes) {
+  Pairing pairing = kMtp;
+  pairing.config_changes = R"("vocab_size": 200000, "hidden_size": 32)";
+  const auto drafts_with = [&](DraftVocabulary vocabulary) {
+    Speculating served(backend(), pairing,
+                       {.speculation = {.mode = SpeculationMode::mtp, .vocabulary = vocabulary}});
+    EXPECT_LT(served.model.info().drafter->common_tokens, 200000);
+    return served.answer(scored(few_tokens(20, 1), 60)).finish->drafts;
+  };
+  const DraftCounts common = drafts_with(DraftVocabulary::common);
+  const DraftCounts whole = drafts_with(DraftVocabulary::whole);
+  EXPECT_GT(common.accepted, 0U);
+  EXPECT_EQ(common.accepted, whole.accepted);
+  EXPECT_EQ(common.drafted, whole.drafted);
 }
 
 TEST_P(SpeculationTest, DFlashChangesNoBit) {

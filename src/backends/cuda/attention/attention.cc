@@ -13,6 +13,10 @@ size_t query_bytes(const AttentionGeometry& geometry, int rows) {
          attend::padded_head_size(geometry.head_size);
 }
 
+size_t verify_bytes(const AttentionGeometry& geometry, int rows) {
+  return query_bytes(geometry, rows) + attend::decode_scratch_bytes(geometry, rows);
+}
+
 }  // namespace
 
 size_t kv_page_bytes(const AttentionGeometry& geometry, KvFormat format) {
@@ -22,7 +26,7 @@ size_t kv_page_bytes(const AttentionGeometry& geometry, KvFormat format) {
 
 size_t attention_scratch_bytes(const AttentionGeometry& geometry, const BatchLimits& limits) {
   return std::max(query_bytes(geometry, limits.prompt_rows),
-                  attend::decode_scratch_bytes(geometry, limits.generated_rows));
+                  verify_bytes(geometry, limits.generated_rows));
 }
 
 void attention(const Context& context, const Attention& op) {
@@ -31,11 +35,14 @@ void attention(const Context& context, const Attention& op) {
     attend::launch_prepare(context, op, nullptr);
     return;
   }
-  if (shape.role == RowRole::generated) {
-    if (shape.longest_segment > 1) {
-      attend::launch_prepare(context, op, nullptr);
-    }
+  if (shape.role == RowRole::generated && shape.longest_segment == 1) {
     attend::launch_decode(context, op);
+    return;
+  }
+  if (shape.role == RowRole::generated) {
+    std::byte* queries = context.take_scratch(verify_bytes(op.geometry, shape.rows));
+    attend::launch_prepare(context, op, queries);
+    attend::launch_verify(context, op, queries, queries + query_bytes(op.geometry, shape.rows));
     return;
   }
   std::byte* queries = context.take_scratch(query_bytes(op.geometry, shape.rows));

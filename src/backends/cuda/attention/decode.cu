@@ -1,173 +1,12 @@
-// Attention for generated rows, in one launch.
+// Attention for one generated row of each sequence, in one launch.
 //
-// A task is one row and up to 8 query heads of one KV head. Its pages are dealt in turn to a fixed
-// number of splits, which keeps the splits even at any length and a page's split the same in any
-// batch. Each split gives a part: a softmax over its own keys. The row's own token is one more
-// part, made from the input, so no block waits for the append and the cache can be read before
-// earlier kernels have ended. The last block to finish merges the parts in a fixed order.
-//
-// The batch decides only how many blocks share a task's splits, which changes no result.
+// The part for a row's own token is made from the input, so no block waits for the append and the
+// cache can be read before earlier kernels have ended. A task's last block to finish merges.
 
-#include <algorithm>
-
-#include "backends/cuda/attention/decode_page.cuh"
-#include "backends/cuda/launch.cuh"
+#include "backends/cuda/attention/parts.cuh"
 
 namespace sloop::cuda::attend {
 namespace {
-
-constexpr int kTeams = 4;
-constexpr int kRounds = kBlockQueries / kTeams;  // Queries for each team.
-constexpr int kMaxRowsPerLaunch = 128;           // Bounds the scratch memory.
-constexpr int kMergeBatch = 12;                  // Parts of a query that fit in registers at once.
-constexpr int kNoPage = -1;
-
-template <int Size>
-constexpr int kThreads = kTeams * Team<Size>::kLanes;
-
-// Registers, not shared memory, limit the warps on a multiprocessor.
-constexpr int kResidentWarps = 8;
-
-struct Plan {
-  int first_row;
-  int splits;
-  // [rows, query heads, 1 + splits], the row's own token first. BF16 halves the merge's traffic.
-  Chunk* averages;     // Each part's softmax average of values, a padded head.
-  float* log_totals;   // log2 of each part's sum of weights.
-  uint32_t* arrivals;  // One for each task.
-};
-
-struct Task {
-  int row;
-  int kv_head;
-  int first_head;
-  int heads;
-  int sequence;
-  CachedKeys keys;
-  int first_page;
-  int pages;
-  int splits;      // Those that have a page.
-  int first_part;  // Of the first head.
-
-  __device__ Task(const Attention& op, const Plan& plan) {
-    const int group = group_size(op.geometry);
-    const int first_in_group = blockIdx.y / op.geometry.kv_heads * kBlockQueries;
-    row = plan.first_row + blockIdx.z;
-    kv_head = blockIdx.y % op.geometry.kv_heads;
-    first_head = kv_head * group + first_in_group;
-    heads = min(group - first_in_group, kBlockQueries);
-    first_part = (blockIdx.z * op.geometry.query_heads + first_head) * (1 + plan.splits);
-
-    const Segment segment = op.batch.segments[op.batch.rows[row].segment];
-    sequence = segment.sequence;
-    keys.own = segment.cached_tokens + row - segment.first_row;
-    keys.range = visible_keys(op.geometry, segment, keys.own);
-    if (keys.range.end == keys.own + 1) {
-      keys.range.end = keys.own;
-    }
-    first_page = keys.range.first_page();
-    pages = keys.range.end_page() - first_page;
-    splits = min(pages, plan.splits);
-  }
-
-  // The last block has the fewest pages, so the row's own token goes to it.
-  __device__ static bool takes_own_token() { return blockIdx.x == gridDim.x - 1; }
-  __device__ int working_blocks() const { return min(splits + 1, static_cast<int>(gridDim.x)); }
-};
-
-// A place in this block's walk: every page of its first split, then of its next split, and so on.
-struct Cursor {
-  int split;
-  int page;  // Counted from the task's first page, or kNoPage past the end.
-
-  __device__ static Cursor start_of(int split, const Task& task) {
-    return {split, split < task.splits ? split : kNoPage};
-  }
-
-  __device__ Cursor next(const Task& task) const {
-    if (page != kNoPage && page + task.splits < task.pages) {
-      return {split, page + task.splits};
-    }
-    return start_of(split + gridDim.x, task);
-  }
-};
-
-struct Page {
-  const std::byte* keys = nullptr;
-  uint64_t wanted = 0;  // A bit for each token to attend to.
-};
-
-// Finds a page and starts bringing it into L2. Loads into registers cannot keep enough bytes in
-// flight by themselves, since they pass through what little L1 the shared memory leaves.
-template <int Size, KvFormat Format>
-__device__ __forceinline__ Page open_page(const Attention& op, const Task& task, Cursor cursor) {
-  if (cursor.page == kNoPage) {
-    return {};
-  }
-  const int number = task.first_page + cursor.page;
-  const Page page = {find_keys<Size>(op, task.sequence, number, task.kv_head),
-                     task.keys.in_page(number)};
-#if __CUDA_ARCH__ >= 900
-  if (threadIdx.x == 0 && __popcll(page.wanted) > kPageTokens / 2) {
-    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(page.keys),
-                 "r"(2 * tile_bytes(Size, Format)));
-  }
-#endif
-  return page;
-}
-
-template <int Size>
-__device__ __forceinline__ void store_part(const Plan& plan, const Task& task, int query, int part,
-                                           int chunk, const Chunk& average, float log_total) {
-  if (query >= task.heads) {
-    return;
-  }
-  const int64_t index = task.first_part + query * (1 + plan.splits) + part;
-  plan.averages[index * Team<Size>::kLanes + chunk] = average;
-  if (chunk == 0) {
-    plan.log_totals[index] = log_total;
-  }
-}
-
-template <int Size>
-__device__ __forceinline__ void finish_split(const Plan& plan, const Task& task, int split,
-                                             const RunningSum& running) {
-  const float total = warp_sum<4>(running.total);
-  const float log_total = running.highest + __log2f(total);
-#pragma unroll
-  for (int column = 0; column < 2; ++column) {
-    const float inverse = __fdividef(1, RunningSum::for_column(total, column));
-    Chunk average;
-#pragma unroll
-    for (int pair = 0; pair < kChunkChannels / 2; ++pair) {
-      average.pairs[pair] =
-          pack_pair(running.sums[pair][column] * inverse, running.sums[pair][column + 2] * inverse);
-    }
-    store_part<Size>(plan, task, threadIdx.x % 4 * 2 + column, 1 + split, RunningSum::chunk(),
-                     average, RunningSum::for_column(log_total, column));
-  }
-}
-
-// The part for the row's own token. Every team has the same key and value.
-template <int Size, KvFormat Format>
-__device__ __forceinline__ void attend_to_own_token(const Plan& plan, const Task& task,
-                                                    const SharedQueries<Size>& queries,
-                                                    const Stored<Size, Format>& stored_key,
-                                                    const Stored<Size, Format>& stored_value) {
-  const Channels key = unpack(stored_key.decode());
-#pragma unroll
-  for (int round = 0; round < kRounds; ++round) {
-    const int index = round * kTeams + Team<Size>::index();
-    const Channels query = unpack(queries[index][Team<Size>::chunk()]);
-    float score = 0;
-#pragma unroll
-    for (int channel = 0; channel < kChunkChannels; ++channel) {
-      score = fmaf(query.values[channel], key.values[channel], score);
-    }
-    store_part<Size>(plan, task, index, 0, Team<Size>::chunk(), stored_value.decode(),
-                     warp_sum<Team<Size>::kLanes>(score));
-  }
-}
 
 // Returns true in the task's last block, which then sees every part.
 __device__ __forceinline__ bool arrive(const Plan& plan, const Task& task) {
@@ -186,98 +25,6 @@ __device__ __forceinline__ bool arrive(const Plan& plan, const Task& task) {
   return __syncthreads_or(last) != 0;
 }
 
-// One query's parts, merged a batch at a time so that a batch costs one trip to L2.
-template <int Size>
-class Merger {
- public:
-  __device__ void load(const Plan& plan, int64_t first_part, int count) {
-#pragma unroll
-    for (int index = 0; index < kMergeBatch; ++index) {
-      log_totals_[index] = -INFINITY;
-      averages_[index] = {};
-      if (index < count) {
-        log_totals_[index] = __ldcg(plan.log_totals + first_part + index);
-        averages_[index] = load_past_l1(plan.averages + (first_part + index) * Team<Size>::kLanes +
-                                        Team<Size>::chunk());
-      }
-    }
-  }
-
-  __device__ void add_batch() {
-    float highest = highest_;
-#pragma unroll
-    for (const float log_total : log_totals_) {
-      highest = fmaxf(highest, log_total);
-    }
-    const float factor = fast_exp2(highest_ - highest);
-    highest_ = highest;
-    total_ *= factor;
-#pragma unroll
-    for (float& sum : sums_.values) {
-      sum *= factor;
-    }
-#pragma unroll
-    for (int index = 0; index < kMergeBatch; ++index) {
-      const float weight = fast_exp2(log_totals_[index] - highest);
-      const Channels average = unpack(averages_[index]);
-      total_ += weight;
-#pragma unroll
-      for (int channel = 0; channel < kChunkChannels; ++channel) {
-        sums_.values[channel] += weight * average.values[channel];
-      }
-    }
-  }
-
-  __device__ Channels result() const {
-    Channels channels = sums_;
-#pragma unroll
-    for (float& value : channels.values) {
-      value = __fdividef(value, total_);
-    }
-    return channels;
-  }
-
- private:
-  float log_totals_[kMergeBatch];
-  Chunk averages_[kMergeBatch];
-  float highest_ = kLowestScore;
-  float total_ = 0;
-  Channels sums_ = {};
-};
-
-template <int Size>
-__device__ __forceinline__ void merge_parts(const Attention& op, const Plan& plan,
-                                            const Task& task) {
-  const auto query = [](int round) { return round * kTeams + Team<Size>::index(); };
-  Chunk gates[kRounds];
-#pragma unroll
-  for (int round = 0; round < kRounds; ++round) {
-    gates[round] =
-        load_gates<Size>(op, task.row, task.first_head + min(query(round), task.heads - 1));
-  }
-  Merger<Size> mergers[kRounds];
-  const int parts = 1 + task.splits;
-#pragma unroll 1
-  for (int first = 0; first < parts; first += kMergeBatch) {
-#pragma unroll
-    for (int round = 0; round < kRounds; ++round) {
-      mergers[round].load(plan, task.first_part + query(round) * (1 + plan.splits) + first,
-                          query(round) < task.heads ? parts - first : 0);
-    }
-#pragma unroll
-    for (Merger<Size>& merger : mergers) {
-      merger.add_batch();
-    }
-  }
-#pragma unroll
-  for (int round = 0; round < kRounds; ++round) {
-    if (query(round) < task.heads) {
-      store_output<Size>(op, task.row, task.first_head + query(round), mergers[round].result(),
-                         gates[round]);
-    }
-  }
-}
-
 template <int Size, KvFormat Format>
 __global__ void __launch_bounds__(kThreads<Size>, kResidentWarps* kWarpSize / kThreads<Size>)
     decode_kernel(const __grid_constant__ Attention op, const __grid_constant__ Plan plan) {
@@ -288,15 +35,10 @@ __global__ void __launch_bounds__(kThreads<Size>, kResidentWarps* kWarpSize / kT
   __shared__ __align__(16) SharedScores scores[2];  // Pages alternate, which saves a barrier.
   release_next_kernel();
 
-  const Task task(op, plan);
+  const Task task(op, plan, blockIdx.z);
   Cursor cursor = Cursor::start_of(blockIdx.x, task);
   if (cursor.page == kNoPage && !Task::takes_own_token()) {
     return;
-  }
-  // With longer segments, the kernel before this one appends keys that are read here.
-  const bool appends = op.batch.shape.longest_segment == 1;
-  if (!appends) {
-    wait_for_earlier_kernels();
   }
 
   // Fetch all that does not depend on the input.
@@ -310,7 +52,7 @@ __global__ void __launch_bounds__(kThreads<Size>, kResidentWarps* kWarpSize / kT
   ValueRegisters<Size, Format> values;
   keys.load(page.keys, page.wanted);
   values.load(page.keys + kTileBytes, page.wanted);
-  Page next_page = open_page<Size, Format>(op, task, cursor.next(task));
+  Page next_page = open_page<Size, Format>(op, task, cursor.next(task, gridDim.x));
   __syncthreads();
   wait_for_earlier_kernels();
 
@@ -340,7 +82,7 @@ __global__ void __launch_bounds__(kThreads<Size>, kResidentWarps* kWarpSize / kT
     const auto key = Cached::encode(rotation.apply(key_norm.apply(own_key), op.rope.pairs));
     const auto value = Cached::encode(unpack(own_value));
     attend_to_own_token<Size, Format>(plan, task, queries, key, value);
-    if (appends && blockIdx.y == task.kv_head && Team<Size>::index() == 0) {
+    if (blockIdx.y == task.kv_head && Team<Size>::index() == 0) {
       key.store(own_page, task.keys.own % kPageTokens, Team<Size>::chunk());
       value.store(own_page + kTileBytes, task.keys.own % kPageTokens, Team<Size>::chunk());
     }
@@ -350,7 +92,7 @@ __global__ void __launch_bounds__(kThreads<Size>, kResidentWarps* kWarpSize / kT
   // Walk the pages, refilling each set of registers as soon as it has been used.
   RunningSum running;
   for (int buffer = 0; cursor.page != kNoPage; buffer ^= 1) {
-    const Cursor next = cursor.next(task);
+    const Cursor next = cursor.next(task, gridDim.x);
     keys.score(queries, page.wanted, scores[buffer]);
     if (next.page != kNoPage) {
       keys.load(next_page.keys, next_page.wanted);
@@ -366,48 +108,12 @@ __global__ void __launch_bounds__(kThreads<Size>, kResidentWarps* kWarpSize / kT
     }
     cursor = next;
     page = next_page;
-    next_page = open_page<Size, Format>(op, task, cursor.next(task));
+    next_page = open_page<Size, Format>(op, task, cursor.next(task, gridDim.x));
   }
 
   if (arrive(plan, task)) {
     merge_parts<Size>(op, plan, task);
   }
-}
-
-int tasks_per_row(const AttentionGeometry& geometry) {
-  return geometry.kv_heads * divide_up(group_size(geometry), kBlockQueries);
-}
-
-int warps_per_block(const AttentionGeometry& geometry) {
-  return padded_head_size(geometry.head_size) / kPanelChannels;
-}
-
-// Enough for one row to occupy a large card, and few enough to merge quickly. An int8 page has
-// half the bytes and more arithmetic, so it takes twice the warps to keep memory busy.
-int split_count(const AttentionGeometry& geometry, KvFormat format) {
-  constexpr int kFewest = 8;
-  constexpr int kMost = 6 * kMergeBatch - 1;
-  const int warps_per_row = format == KvFormat::bf16 ? 512 : 1024;
-  return std::clamp(warps_per_row / (tasks_per_row(geometry) * warps_per_block(geometry)), kFewest,
-                    kMost);
-}
-
-int rows_per_launch(const AttentionGeometry& geometry, int rows) {
-  return std::min({rows, kMaxRowsPerLaunch, kCounterCount / tasks_per_row(geometry)});
-}
-
-// In the format that has most.
-size_t part_count(const AttentionGeometry& geometry, int rows) {
-  return static_cast<size_t>(rows_per_launch(geometry, rows)) * geometry.query_heads *
-         (1 + split_count(geometry, KvFormat::int8));
-}
-
-// A block's start costs as much as a page or two, so with many rows each takes several splits.
-int blocks_per_task(const Context& context, const AttentionGeometry& geometry, int rows,
-                    int splits) {
-  constexpr int kWaves = 2;
-  const int warps = rows * tasks_per_row(geometry) * warps_per_block(geometry);
-  return std::min(divide_up(kWaves * kResidentWarps * context.multiprocessors, warps), splits);
 }
 
 }  // namespace
@@ -418,29 +124,15 @@ size_t decode_scratch_bytes(const AttentionGeometry& geometry, int rows) {
 }
 
 void launch_decode(const Context& context, const Attention& op) {
-  const AttentionGeometry& geometry = op.geometry;
-  const int rows = op.batch.shape.rows;
-  auto* averages =
-      reinterpret_cast<Chunk*>(context.take_scratch(decode_scratch_bytes(geometry, rows)));
-  with_padded_head_size(geometry, [&](auto size) {
+  std::byte* scratch = context.take_scratch(decode_scratch_bytes(op.geometry, op.batch.shape.rows));
+  with_padded_head_size(op.geometry, [&](auto size) {
     constexpr int kSize = decltype(size)::value;
-    Plan plan = {.first_row = 0,
-                 .splits = split_count(geometry, op.cache.format),
-                 .averages = averages,
-                 .log_totals = reinterpret_cast<float*>(averages + part_count(geometry, rows) *
-                                                                       Team<kSize>::kLanes),
-                 .arrivals = context.counters};
-    while (plan.first_row < rows) {
-      const int count = rows_per_launch(geometry, rows - plan.first_row);
+    for_each_launch<kSize>(context, op, scratch, [&](const Plan& plan, const Launch& shape) {
       launch(context,
              op.cache.format == KvFormat::bf16 ? decode_kernel<kSize, KvFormat::bf16>
                                                : decode_kernel<kSize, KvFormat::int8>,
-             {.grid = dim3(blocks_per_task(context, geometry, count, plan.splits),
-                           tasks_per_row(geometry), count),
-              .block = dim3(kThreads<kSize>)},
-             op, plan);
-      plan.first_row += count;
-    }
+             shape, op, plan);
+    });
   });
 }
 

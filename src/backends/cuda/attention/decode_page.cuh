@@ -19,6 +19,12 @@ template <int Size>
 using SharedQueries = Chunk[kBlockQueries][Team<Size>::kLanes + 4];
 using SharedScores = float[kBlockQueries][kPageTokens + 4];
 
+// Bit t is set if token t of the page comes before the cache index `key`.
+__device__ __forceinline__ uint64_t tokens_below(int key, int page) {
+  const int count = max(key - page * kPageTokens, 0);
+  return count >= kPageTokens ? ~uint64_t{0} : (uint64_t{1} << count) - 1;
+}
+
 // The keys that a row takes from the cache: all that it sees but its own.
 struct CachedKeys {
   KeyRange range;
@@ -26,10 +32,7 @@ struct CachedKeys {
 
   // Bit t is set if token t of the page is one of them.
   __device__ uint64_t in_page(int page) const {
-    const auto below = [&](int key) {
-      const int count = max(key - page * kPageTokens, 0);
-      return count >= kPageTokens ? ~uint64_t{0} : (uint64_t{1} << count) - 1;
-    };
+    const auto below = [&](int key) { return tokens_below(key, page); };
     return below(range.end) & ~below(range.first) & (below(own) | ~below(own + 1));
   }
 };
@@ -184,7 +187,7 @@ class ValueRegisters {
   __device__ static unsigned first_token() { return threadIdx.x % 4 * 4; }
 
   __device__ static void rescale(RunningSum& running, float factor) {
-    running.total *= factor;
+    running.total = __fmul_rn(running.total, factor);  // Two kernels must round alike.
 #pragma unroll
     for (int column = 0; column < 2; ++column) {
       const float column_factor = RunningSum::for_column(factor, column);

@@ -52,9 +52,11 @@ void launch_prepare(const Context& context, const Attention& op, std::byte* quer
 void launch_portable_flash(const Context& context, const Attention& op, const std::byte* queries);
 void launch_hopper_flash(const Context& context, const Attention& op, const std::byte* queries);
 
-// Attention for generated rows. It appends too if each segment is one row; longer segments need
-// launch_prepare() first.
+// Attention for generated rows. The first is for segments of one row, and appends too. The second
+// follows launch_prepare(). Both need decode_scratch_bytes().
 void launch_decode(const Context& context, const Attention& op);
+void launch_verify(const Context& context, const Attention& op, const std::byte* queries,
+                   std::byte* scratch);
 size_t decode_scratch_bytes(const AttentionGeometry& geometry, int rows);
 
 }  // namespace sloop::cuda::attend

@@ -1,4 +1,5 @@
-// Normalises and rotates queries and keys, and appends keys and values. A block takes one row.
+// Normalises and rotates queries and keys, and appends keys and values. Grid: [rows, shares of a
+// row].
 
 #include "backends/cuda/attention/cache.cuh"
 #include "backends/cuda/launch.cuh"
@@ -12,18 +13,21 @@ template <int Size>
 constexpr int kTeams = kThreads / Team<Size>::kLanes;
 
 // Calls `body(head, chunk)` for `count` heads that lie `stride` apart. Teams beyond the last head
-// come along with zeros, since the work on a head needs whole warps.
+// come along with zeros, since the work on a head needs whole warps. The blocks of a row take
+// turns, of which the first falls to the block that is `turn` before the end.
 template <int Size, typename Body>
 __device__ __forceinline__ void for_each_head(const Bf16* heads, int count, int stride,
-                                              int head_size, Body body) {
+                                              int head_size, int turn, Body body) {
   const auto load = [&](int head) {
     return head < count ? load_head<Size>(heads + head * stride, head_size) : Chunk{};
   };
-  Chunk next = load(Team<Size>::index());
-  for (int first = 0; first < count; first += kTeams<Size>) {
+  const int start = static_cast<int>((blockIdx.y + turn) % gridDim.y) * kTeams<Size>;
+  const int step = static_cast<int>(gridDim.y) * kTeams<Size>;
+  Chunk next = load(start + Team<Size>::index());
+  for (int first = start; first < count; first += step) {
     const int head = first + Team<Size>::index();
     const Chunk chunk = next;
-    next = load(head + kTeams<Size>);
+    next = load(head + step);
     body(head, chunk);
   }
 }
@@ -43,18 +47,19 @@ __global__ void __launch_bounds__(kThreads)
   const int own = segment.cached_tokens + row - segment.first_row;
   const bool appends = segment.mask != Mask::cached;
   std::byte* page = appends ? find_keys<Size>(op, segment.sequence, own / kPageTokens, 0) : nullptr;
+  const auto query_norm = HeadNorm<Size>::for_queries(op);
+  const auto key_norm = HeadNorm<Size>::for_keys(op);
   rotation.initialize(op.rope, op.batch.rows[row]);
   __syncthreads();
   wait_for_earlier_kernels();
 
   if (queries != nullptr) {
-    const auto norm = HeadNorm<Size>::for_queries(op);
     Chunk* row_queries = queries + int64_t{row} * geometry.query_heads * Team<Size>::kLanes;
     for_each_head<Size>(query_input(op, row, 0), geometry.query_heads,
-                        geometry.head_size * (geometry.gated ? 2 : 1), geometry.head_size,
+                        geometry.head_size * (geometry.gated ? 2 : 1), geometry.head_size, 0,
                         [&](int head, const Chunk& chunk) {
                           const Chunk query =
-                              pack(rotation.apply(norm.apply(chunk), op.rope.pairs));
+                              pack(rotation.apply(query_norm.apply(chunk), op.rope.pairs));
                           if (head < geometry.query_heads) {
                             row_queries[head * Team<Size>::kLanes + lane_chunk] = query;
                           }
@@ -65,11 +70,10 @@ __global__ void __launch_bounds__(kThreads)
     return;
   }
 
-  const auto norm = HeadNorm<Size>::for_keys(op);
   for_each_head<Size>(key_input(op, row, 0), geometry.kv_heads, geometry.head_size,
-                      geometry.head_size, [&](int head, const Chunk& chunk) {
+                      geometry.head_size, 1, [&](int head, const Chunk& chunk) {
                         const auto key =
-                            Cached::encode(rotation.apply(norm.apply(chunk), op.rope.pairs));
+                            Cached::encode(rotation.apply(key_norm.apply(chunk), op.rope.pairs));
                         if (head < geometry.kv_heads) {
                           key.store(page + 2 * head * kTileBytes, own % kPageTokens, lane_chunk);
                         }
@@ -80,7 +84,7 @@ __global__ void __launch_bounds__(kThreads)
   const bool clears =
       op.batch.shape.role == RowRole::prompt && row == segment.first_row + segment.row_count - 1;
   for_each_head<Size>(value_input(op, row, 0), geometry.kv_heads, geometry.head_size,
-                      geometry.head_size, [&](int head, const Chunk& chunk) {
+                      geometry.head_size, 2, [&](int head, const Chunk& chunk) {
                         const auto value = Cached::encode(unpack(chunk));
                         if (head >= geometry.kv_heads) {
                           return;
@@ -99,10 +103,14 @@ __global__ void __launch_bounds__(kThreads)
 void launch_prepare(const Context& context, const Attention& op, std::byte* queries) {
   with_padded_head_size(op.geometry, [&](auto size) {
     constexpr int kSize = decltype(size)::value;
+    // Generated rows are few, so what counts is the number of trips to memory that a block makes.
+    const int shares = op.batch.shape.role == RowRole::prompt
+                           ? 1
+                           : divide_up(op.geometry.query_heads, kTeams<kSize>) + 2;
     launch(context,
            op.cache.format == KvFormat::bf16 ? prepare_kernel<kSize, KvFormat::bf16>
                                              : prepare_kernel<kSize, KvFormat::int8>,
-           {.grid = dim3(op.batch.shape.rows), .block = dim3(kThreads)}, op,
+           {.grid = dim3(op.batch.shape.rows, shares), .block = dim3(kThreads)}, op,
            reinterpret_cast<Chunk*>(queries));
   });
 }
