@@ -13,7 +13,9 @@ add_library(sloop_cli OBJECT
   bench.cc
   bench_report.cc
   cache_flags.cc
+  calibration.cc
   console.cc
+  convert.cc
   devices.cc
   download_display.cc
   eval.cc
@@ -22,6 +24,7 @@ add_library(sloop_cli OBJECT
   line_reader.cc
   loading.cc
   logits.cc
+  long_progress.cc
   main.cc
   npy_writer.cc
   opened_model.cc
@@ -32,11 +35,13 @@ add_library(sloop_cli OBJECT
   service.cc
   tokenize.cc
   tune.cc
-  tuning_file.cc)
+  tuning_file.cc
+  validate.cc)
 target_link_libraries(sloop_cli PRIVATE
   sloop_backends sloop_chat sloop_engine sloop_hub sloop_server sloop_store
   CLI11::CLI11 nlohmann_json::nlohmann_json PkgConfig::LIBEDIT simdjson::simdjson)
-set_source_files_properties(main.cc PROPERTIES COMPILE_DEFINITIONS SLOOP_VERSION="${PROJECT_VERSION}")
+set_source_files_properties(convert.cc main.cc
+  PROPERTIES COMPILE_DEFINITIONS SLOOP_VERSION="${PROJECT_VERSION}")
 # These run once, and their libraries take far longer to compile when optimised.
 set_source_files_properties(bench_report.cc devices.cc eval.cc inspect.cc main.cc PROPERTIES COMPILE_OPTIONS -O0)
 

@@ -84,6 +84,8 @@ int batch(const OpenOptions& open_options, ServiceOptions service_options,
           const BatchOptions& options);
 void pull(const std::string& name);
 void inspect(const OpenOptions& open_options, bool json);
+void convert(const OpenOptions& open_options, const std::string& folder);
+void validate(const std::string& name);
 void logits(const OpenOptions& open_options, const LogitsOptions& options);
 void eval(const OpenOptions& open_options, const EvalOptions& options, bool json);
 void tokenize(const std::string& model, bool random_weights);

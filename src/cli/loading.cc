@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "base/error.h"
+#include "cli/calibration.h"
 #include "cli/console.h"
 #include "cli/download_display.h"
 #include "cli/tuning_file.h"
@@ -48,7 +49,11 @@ auto load_in_view(const OpenedModel& opened, const MemoryPlan& plan, Load load) 
 OpenedModel open_model(const OpenOptions& options, TextUse text_use) {
   const auto settings = hub::Settings::from_environment();
   DownloadDisplay display(settings);
-  return {options, text_use, settings, display.observer()};
+  OpenedModel opened(options, text_use, settings, display.observer());
+  if (!options.calibration_file.empty()) {
+    calibrate(opened.model(), options);
+  }
+  return opened;
 }
 
 std::unique_ptr<Runner> load_model(const OpenedModel& opened, const MemoryPlan& plan) {

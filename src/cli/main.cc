@@ -35,6 +35,7 @@ struct Arguments {
   EvalOptions eval;
   BenchOptions bench;
   int tuned_rows = 128;
+  std::string package_folder;
   bool json = false;
   int exit_status = 0;
 };
@@ -127,7 +128,7 @@ void add_model_name(CLI::App& command, OpenOptions& options) {
       ->required();
 }
 
-void add_model_flags(CLI::App& command, OpenOptions& options) {
+void add_weight_flags(CLI::App& command, OpenOptions& options) {
   add_model_name(command, options);
   command.option_defaults()->group("Model");
   add_choice(command, "--device", options.backend.device,
@@ -135,20 +136,10 @@ void add_model_flags(CLI::App& command, OpenOptions& options) {
              "Where to run; auto takes a GPU if one works");
   add_choice(command, "--weights", options.format, weight_formats(),
              "Round on load; auto keeps a quantised or GGUF model, else q4 (q8 below 2B)");
-  add_choice(command, "--kv", options.engine.kv_format,
-             named<KvFormat>(KvFormat::bf16, KvFormat::int8),
-             "How attention keys and values are stored (bf16)");
-  add_choice(command, "--cuda-graph", options.engine.graph_mode,
-             named<GraphMode>(GraphMode::decode, GraphMode::full, GraphMode::off),
-             "Which steps are recorded and replayed (decode)");
-  add_number<int>(command, "--max-context", options.engine.context_tokens, {1, kMostTokens},
-                  "Tokens in one sequence (the model's own, or what fits)");
-  add_number<int>(command, "--max-batch-tokens", options.engine.prompt_rows, {1, 1 << 16},
-                  "Prompt tokens in one step (GPU 4096, CPU 256)");
+  add_text(command, "--calibration-text", "FILE", options.calibration_file,
+           "Run this text first, and round to q4 by what it shows");
   add_number<int>(command, "--threads", options.backend.threads, {1, 1024},
                   "CPU threads (one for each physical core)");
-  add_text(command, "--kernels", "SET", options.backend.kernels,
-           "A kernel set that `sloop devices` lists (the fastest)");
   CLI::Option* random_weights =
       command.add_flag("--random-weights", options.random_weights,
                        "Make up the weights; MODEL may then be a config file or a shape");
@@ -188,6 +179,22 @@ void add_speculation_flags(CLI::App& command, OpenOptions& options, SpeculationM
 void add_tokenizer_flag(CLI::App& command, OpenOptions& options) {
   add_text(command, "--tokenizer", "MODEL", options.tokenizer,
            "Take the tokenizer, template and stop tokens from this checkpoint");
+}
+
+void add_model_flags(CLI::App& command, OpenOptions& options) {
+  add_weight_flags(command, options);
+  add_choice(command, "--kv", options.engine.kv_format,
+             named<KvFormat>(KvFormat::bf16, KvFormat::int8),
+             "How attention keys and values are stored (bf16)");
+  add_choice(command, "--cuda-graph", options.engine.graph_mode,
+             named<GraphMode>(GraphMode::decode, GraphMode::full, GraphMode::off),
+             "Which steps are recorded and replayed (decode)");
+  add_number<int>(command, "--max-context", options.engine.context_tokens, {1, kMostTokens},
+                  "Tokens in one sequence (the model's own, or what fits)");
+  add_number<int>(command, "--max-batch-tokens", options.engine.prompt_rows, {1, 1 << 16},
+                  "Prompt tokens in one step (GPU 4096, CPU 256)");
+  add_text(command, "--kernels", "SET", options.backend.kernels,
+           "A kernel set that `sloop devices` lists (the fastest)");
 }
 
 void add_sampling_flags(CLI::App& command, SamplingFlags& flags) {
@@ -328,6 +335,21 @@ void add_inspect(CLI::App& app, Arguments& arguments) {
   command.callback([&] { inspect(arguments.open, arguments.json); });
 }
 
+void add_convert(CLI::App& app, Arguments& arguments) {
+  CLI::App& command =
+      *app.add_subcommand("convert", "Write a package, whose weights load without rounding");
+  add_text(command, "--out", "DIR", arguments.package_folder, "A new or empty folder")->required();
+  add_weight_flags(command, arguments.open);
+  command.callback([&] { convert(arguments.open, arguments.package_folder); });
+}
+
+void add_validate(CLI::App& app, Arguments& arguments) {
+  CLI::App& command =
+      *app.add_subcommand("validate", "Check that a model is complete, and its checksums");
+  add_model_name(command, arguments.open);
+  command.callback([&] { validate(arguments.open.model); });
+}
+
 void add_logits(CLI::App& app, Arguments& arguments) {
   CLI::App& command =
       *app.add_subcommand("logits", "Write the logits at every position of some token ids");
@@ -428,6 +450,8 @@ int parse_and_run(int count, char** words) {
   add_batch(app, arguments);
   add_pull(app, arguments);
   add_inspect(app, arguments);
+  add_convert(app, arguments);
+  add_validate(app, arguments);
   add_logits(app, arguments);
   add_eval(app, arguments);
   add_tokenize(app, arguments);

@@ -23,8 +23,10 @@ void check_config(Backend& backend, const OpenOptions& options, const std::strin
   const Model outline(backend,
                       {.source = folder, .random_weights = true, .format = options.format});
   read_quantization_config(*outline.checkpoint());
-  plan_memory(outline, {.context_tokens = std::min(kPageTokens, outline.info().context_tokens),
-                        .prompt_rows = kPageTokens});
+  if (options.will_run) {
+    plan_memory(outline, {.context_tokens = std::min(kPageTokens, outline.info().context_tokens),
+                          .prompt_rows = kPageTokens});
+  }
 }
 
 // Sets `chat_format` if it had to be read on the way.
@@ -132,10 +134,10 @@ OpenedModel::OpenedModel(const OpenOptions& options, TextUse text_use,
 void OpenedModel::open_with_any_drafter(ModelOptions options) {
   try {
     model_ = std::make_unique<Model>(*backend_, options);
-    if (model_->info().drafter) {
-      plan_memory(*model_, options_.engine);
-    } else {
+    if (!model_->info().drafter) {
       why_no_drafter_ = "the checkpoint has no MTP head";
+    } else if (options_.will_run) {
+      plan_memory(*model_, options_.engine);
     }
   } catch (const Error& error) {
     why_no_drafter_ = fmt::format("the MTP head cannot be used: {}", error.what());

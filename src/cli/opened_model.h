@@ -24,6 +24,8 @@ struct OpenOptions {
   std::optional<WeightFormat> format;  // Empty: chosen by the model's size.
   std::string draft_model;             // Named like `model`. Empty: none.
   std::string tokenizer;               // Another model, whose tokenizer and template are used.
+  std::string calibration_file;        // Empty: none.
+  bool will_run = true;                // If not, it need not fit the device.
   BackendOptions backend;
   bool profiled = false;                   // Makes the model's back end a ProfilingBackend.
   EngineOptions engine{.prompt_rows = 0};  // 0 rows: what suits the device.

@@ -1,13 +1,12 @@
 #pragma once
 
-#include <openssl/types.h>
-
 #include <cstdint>
 #include <cstdio>
 #include <filesystem>
 #include <memory>
 #include <string_view>
 
+#include "hub/content_hash.h"
 #include "hub/repository.h"
 
 namespace sloop::hub {
@@ -28,12 +27,10 @@ class PartialFile {
   void move_to(const std::filesystem::path& destination);
 
  private:
-  void start_hash();
-
   std::filesystem::path path_;
   RemoteFile remote_;
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
-  std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> hash_;
+  ContentHash hash_;
   uint64_t bytes_ = 0;
 };
 

@@ -1,6 +1,7 @@
 sloop_library(models
   SOURCES
-    builder.cc config.cc loader.cc model.cc registry.cc shapes.cc survey.cc
+    builder.cc config.cc input_meter.cc loader.cc model.cc packaging.cc
+    registry.cc rounding_guide.cc shapes.cc survey.cc
     blocks/attention.cc blocks/block.cc blocks/decoder.cc blocks/delta_net.cc blocks/experts.cc
     blocks/mlp.cc
     blocks/rope.cc blocks/transformer.cc

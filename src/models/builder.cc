@@ -18,22 +18,51 @@ std::vector<MatrixSource> resident_bands(MatrixSource source, MatrixUse use,
   return {std::move(source)};
 }
 
-const Matrix* ModelBuilder::matrix(const std::vector<Module>& modules, int columns, MatrixUse use) {
+void ModelBuilder::switch_source(const WeightSource& source) {
+  source_ = &source;
+  if (guide_) {
+    guide_->forget_stream();
+  }
+}
+
+void ModelBuilder::guide_rounding(std::optional<WeightFormat> rounding,
+                                  const ModelImportance& measured) {
+  if (rounding == WeightFormat::q4) {
+    guide_.emplace(measured);
+  }
+}
+
+void ModelBuilder::note_norm(const std::vector<float>& gains) {
+  if (guide_) {
+    guide_->note_norm(gains);
+  }
+}
+
+const Matrix* ModelBuilder::place_guided(MatrixSource source, MatrixUse use, StreamUse stream_use) {
+  if (guide_) {
+    source.importance = guide_->importance(source, stream_use);
+  }
+  return place_matrix(std::move(source), use);
+}
+
+const Matrix* ModelBuilder::matrix(const std::vector<Module>& modules, int columns, MatrixUse use,
+                                   StreamUse stream_use) {
   MatrixSource stack{.columns = columns, .gated = use == MatrixUse::gated_projection};
   for (const Module& module : modules) {
     stack.parts.push_back(source_->matrix(module.weight(), module.rows, columns));
   }
-  return matrix(std::move(stack), use);
+  return matrix(std::move(stack), use, stream_use);
 }
 
-const Matrix* ModelBuilder::matrix(MatrixSource stack, MatrixUse use) {
+const Matrix* ModelBuilder::matrix(MatrixSource stack, MatrixUse use, StreamUse stream_use) {
   parameters_ += int64_t{stack.rows()} * stack.columns;
-  return place_matrix(std::move(stack), use);
+  return place_guided(std::move(stack), use, stream_use);
 }
 
 const Matrix* ModelBuilder::first_rows(const Module& module, int rows, int columns) {
   const MatrixPart whole = source_->matrix(module.weight(), module.rows, columns);
-  return place_matrix({.parts = {whole.slice(0, rows)}, .columns = columns}, MatrixUse::projection);
+  return place_guided({.parts = {whole.slice(0, rows)}, .columns = columns}, MatrixUse::projection,
+                      StreamUse::none);
 }
 
 const Matrix* ModelBuilder::convolution(const Module& module, int channels, const Shape& window,

@@ -9,6 +9,7 @@
 
 #include "models/network.h"
 #include "models/recipe.h"
+#include "models/rounding_guide.h"
 #include "weights/weight_source.h"
 
 namespace sloop {
@@ -54,7 +55,11 @@ class ModelBuilder {
 
   [[nodiscard]] const WeightSource& source() const { return *source_; }
   // Later tensors come from there.
-  void switch_source(const WeightSource& source) { source_ = &source; }
+  void switch_source(const WeightSource& source);
+  // From now on, matrices get their importance, if `rounding` has a use for it.
+  void guide_rounding(std::optional<WeightFormat> rounding, const ModelImportance& measured);
+  // For StreamUse::reads.
+  void note_norm(const std::vector<float>& gains);
   // From now on, only hidden states are wanted of a language model.
   void omit_head() { wants_head_ = false; }
   [[nodiscard]] bool wants_head() const { return wants_head_; }
@@ -64,10 +69,11 @@ class ModelBuilder {
 
   // The modules' weights, stacked into one matrix.
   const Matrix* matrix(const std::vector<Module>& modules, int columns,
-                       MatrixUse use = MatrixUse::projection);
+                       MatrixUse use = MatrixUse::projection,
+                       StreamUse stream_use = StreamUse::none);
   // A copy of the top of a module's weight, as a matrix of its own.
   const Matrix* first_rows(const Module& module, int rows, int columns);
-  const Matrix* matrix(MatrixSource stack, MatrixUse use);
+  const Matrix* matrix(MatrixSource stack, MatrixUse use, StreamUse stream_use = StreamUse::none);
   // A convolution's weight of [module.rows, channels, window...], as the matrix that multiplies
   // a window's inputs laid out in `order`.
   const Matrix* convolution(const Module& module, int channels, const Shape& window,
@@ -93,10 +99,12 @@ class ModelBuilder {
   Tensor declare_experts(const ExpertsGeometry& geometry);
 
  private:
+  const Matrix* place_guided(MatrixSource source, MatrixUse use, StreamUse stream_use);
   virtual const Matrix* place_matrix(MatrixSource source, MatrixUse use) = 0;
   virtual const void* place_bytes(std::span<const std::byte> bytes) = 0;
 
   const WeightSource* source_;
+  std::optional<RoundingGuide> guide_;
   bool wants_head_ = true;
   int64_t parameters_ = 0;
   std::vector<CacheGeometry> caches_;

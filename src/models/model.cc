@@ -12,6 +12,7 @@
 #include "models/config.h"
 #include "models/drafts/dflash.h"
 #include "models/drafts/mtp.h"
+#include "models/input_meter.h"
 #include "models/loader.h"
 #include "models/registry.h"
 #include "models/shapes.h"
@@ -119,7 +120,7 @@ struct Model::Parts {
   }
 
   [[nodiscard]] Pass pass(Backend& backend, const Batch& batch, const Caches& caches) const {
-    return {backend, batch, caches, logs, drafter.get()};
+    return {backend, batch, caches, logs, drafter.get(), meter.get()};
   }
 
   std::unique_ptr<Checkpoint> checkpoint;
@@ -129,6 +130,8 @@ struct Model::Parts {
   DrafterChoice drafter_choice;
   std::optional<DraftModel> draft_model;
   Survey survey;
+  Calibration calibration;
+  std::unique_ptr<InputMeter> meter;
   // These are empty until the model is loaded.
   ModelMemory memory;
   std::unique_ptr<Network> network;
@@ -161,6 +164,10 @@ Model::~Model() = default;
 
 const Checkpoint* Model::checkpoint() const {
   return parts_->checkpoint.get();
+}
+
+const WeightSource& Model::weights() const {
+  return *parts_->weights;
 }
 
 std::string Model::config_text() const {
@@ -204,11 +211,25 @@ size_t Model::activation_bytes(const BatchLimits& limits) const {
   return bytes + (info_.drafter ? DraftTables::bytes(limits) : 0);
 }
 
+void Model::calibrate(Calibration calibration) {
+  parts_->calibration = std::move(calibration);
+}
+
+const Calibration& Model::calibration() const {
+  return parts_->calibration;
+}
+
+void Model::build_with(ModelBuilder& builder) const {
+  builder.guide_rounding(info_.rounding, calibration().importance);
+  parts_->build_drafter(*parts_->family.build(parts_->config, builder), builder);
+}
+
 void Model::load(const BatchLimits& limits, const LoadProgress& progress) {
   if (parts_->network) {
     fail("the model is already loaded");
   }
   Loader loader(parts_->survey, backend_, info_, limits, progress);
+  loader.guide_rounding(info_.rounding, calibration().importance);
   std::unique_ptr<Network> network = parts_->family.build(parts_->config, loader);
   parts_->drafter = parts_->build_drafter(*network, loader);
   parts_->memory = loader.finish();
@@ -259,6 +280,18 @@ void Model::draft(const Batch& batch, const Caches& caches, const DraftRequest& 
 
 Tensor Model::choices() const {
   return parts_->memory.activations.at(Activation::choices).view();
+}
+
+void Model::measure_inputs() {
+  parts_->meter = std::make_unique<InputMeter>(backend_);
+}
+
+ModelImportance Model::measured_importance() const {
+  ModelImportance importance;
+  for (const std::unique_ptr<Matrix>& matrix : parts_->memory.matrices) {
+    importance.push_back(parts_->meter->importance(matrix.get()));
+  }
+  return importance;
 }
 
 Tensor Model::logits() const {

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "models/calibration.h"
 #include "models/drafter.h"
 #include "models/load_progress.h"
 #include "models/network.h"
@@ -18,6 +19,8 @@
 namespace sloop {
 
 class Checkpoint;
+class ModelBuilder;
+class WeightSource;
 
 struct ModelOptions {
   // A checkpoint's path. With random weights, also a config file or a built-in shape.
@@ -63,6 +66,7 @@ class Model {
   [[nodiscard]] const ModelInfo& info() const { return info_; }
   // Null for a built-in shape or a bare config file.
   [[nodiscard]] const Checkpoint* checkpoint() const;
+  [[nodiscard]] const WeightSource& weights() const;
   // Together they say which model this is. Random weights have no files.
   [[nodiscard]] std::string config_text() const;
   [[nodiscard]] std::string drafter_text() const;
@@ -72,6 +76,12 @@ class Model {
   }
   // The logits included, and what speculation needs.
   [[nodiscard]] size_t activation_bytes(const BatchLimits& limits) const;
+
+  // Decides how load() and build_with() round.
+  void calibrate(Calibration calibration);
+  [[nodiscard]] const Calibration& calibration() const;
+  // Asks another builder for all that load() would.
+  void build_with(ModelBuilder& builder) const;
 
   // Quantises the weights into the back end and allocates activations. The rest needs this first.
   void load(const BatchLimits& limits, const LoadProgress& progress);
@@ -87,6 +97,10 @@ class Model {
   [[nodiscard]] Tensor logits() const;
   // If there are experts: the last batch's Experts::choices, layer after layer in each row.
   [[nodiscard]] Tensor choices() const;
+
+  // From now on, forward() measures the inputs of the matrices, and cannot be recorded.
+  void measure_inputs();
+  [[nodiscard]] ModelImportance measured_importance() const;
 
  private:
   struct Parts;

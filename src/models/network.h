@@ -27,6 +27,7 @@ struct Caches {
 };
 
 class Follower;
+class InputMeter;
 
 // One forward pass.
 struct Pass {
@@ -35,6 +36,7 @@ struct Pass {
   const Caches& caches;
   std::span<void* const> logs;  // DeltaRule::log, by the index of its cache.
   const Follower* follower = nullptr;
+  InputMeter* meter = nullptr;  // Null but for calibration.
 
   [[nodiscard]] Pass over(const Batch& other) const { return {backend, other, caches, logs}; }
 };

@@ -9,6 +9,7 @@
 #include "base/gguf_names.h"
 #include "weights/gguf/checkpoint.h"
 #include "weights/gguf/file.h"
+#include "weights/package/reader.h"
 #include "weights/safetensors_weights.h"
 
 namespace sloop {
@@ -27,6 +28,9 @@ class FolderCheckpoint final : public Checkpoint {
     return folder_ / name;
   }
   [[nodiscard]] std::unique_ptr<WeightSource> open_weights() const override {
+    if (package::is_package(folder_)) {
+      return package::open_weights(folder_, read_quantization_config(*this));
+    }
     return std::make_unique<SafetensorsWeights>(folder_, read_quantization_config(*this));
   }
 
@@ -63,6 +67,9 @@ std::unique_ptr<Checkpoint> open_checkpoint(const fs::path& path) {
         "{} is not a folder or a GGUF file; a model's folder holds config.json and safetensors "
         "files",
         path.string());
+  }
+  if (package::is_package(path)) {
+    package::read_manifest(path);  // An unfinished or newer one may lack every other file.
   }
   const std::vector<std::string> models =
       SafetensorsFolder::is_in(path) ? std::vector<std::string>() : gguf_models_in(path);

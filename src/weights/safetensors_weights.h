@@ -15,6 +15,8 @@ class SafetensorsWeights final : public WeightSource {
  public:
   explicit SafetensorsWeights(std::filesystem::path folder, QuantizationConfig quantization = {});
 
+  [[nodiscard]] const SafetensorsFolder& tensors() const { return tensors_; }
+
   [[nodiscard]] bool has(const std::string& name) const override;
   [[nodiscard]] bool differ(const std::string& first, const std::string& second) const override;
   [[nodiscard]] MatrixPart matrix(const std::string& name, int rows, int columns) const override;

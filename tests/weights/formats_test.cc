@@ -31,14 +31,24 @@ std::vector<Group> sample_groups() {
   return groups;
 }
 
-Group through_q4(const Group& values) {
+Group equal_importance() {
+  Group importance{};
+  importance.fill(1);
+  return importance;
+}
+
+Group through_guided_q4(const Group& values, const Group& importance) {
   std::array<uint8_t, kGroupSize> codes{};
-  const uint16_t header = q4::quantize(values.data(), nullptr, codes.data());
+  const uint16_t header = q4::quantize(values.data(), importance.data(), codes.data());
   EXPECT_LE(std::ranges::max(codes), 15);
   Group decoded{};
   std::ranges::transform(codes, decoded.begin(),
                          [&](auto code) { return q4::decode(header, code); });
   return decoded;
+}
+
+Group through_q4(const Group& values) {
+  return through_guided_q4(values, equal_importance());
 }
 
 Group through_q8(const Group& values) {
@@ -64,7 +74,7 @@ TEST(Q4, EveryHeaderMeansWhatItsLayoutSays) {
   }
 }
 
-TEST(Q4, IsAsAccurateAsRoundingToAnExactGridOverTheRange) {
+TEST(Q4, IsMoreAccurateThanRoundingToAnExactGridOverTheRange) {
   double error = 0;
   double plain_error = 0;
   for (const Group& values : sample_groups()) {
@@ -74,12 +84,29 @@ TEST(Q4, IsAsAccurateAsRoundingToAnExactGridOverTheRange) {
     for (int index = 0; index < kGroupSize; ++index) {
       const double place = (values[index] - low) / step;
       const double miss = (decoded[index] - values[index]) / step;
-      ASSERT_LE(std::abs(miss), 1);
+      ASSERT_LE(std::abs(miss), 1.5);
       error += miss * miss;
       plain_error += std::pow(std::round(place) - place, 2);
     }
   }
-  EXPECT_LT(error, 1.05 * plain_error);
+  EXPECT_LT(error, 0.9 * plain_error);
+}
+
+TEST(Q4, PutsAnImportantColumnCloseToALevel) {
+  constexpr int kColumn = 11;
+  Group importance = equal_importance();
+  importance[kColumn] = 1000;
+  double error = 0;
+  double unguided_error = 0;
+  for (const Group& values : sample_groups()) {
+    const double range = std::ranges::max(values) - std::ranges::min(values);
+    const auto squared_miss = [&](const Group& decoded) {
+      return std::pow((decoded[kColumn] - values[kColumn]) / range, 2);
+    };
+    error += squared_miss(through_guided_q4(values, importance));
+    unguided_error += squared_miss(through_q4(values));
+  }
+  EXPECT_LT(error, 0.05 * unguided_error);
 }
 
 TEST(Q8, MissesByAtMostHalfAStep) {

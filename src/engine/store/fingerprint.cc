@@ -91,7 +91,7 @@ Digest cache_fingerprint(const Model& model, const CacheSettings& settings,
     const Digest digest = digest_of_file(path, folder);
     facts += fmt::format("{:02x}\n", fmt::join(digest, ""));
   }
-  return digest_of(facts + model.config_text() + model.drafter_text());
+  return digest_of(facts + model.config_text() + model.drafter_text() + model.calibration().text);
 }
 
 }  // namespace sloop

@@ -61,7 +61,7 @@ AttentionBlock::AttentionBlock(const Layer& layer, const AttentionConfig& config
                                       layer.module("self_attn.k_proj", geometry_.kv_width()),
                                       layer.module("self_attn.v_proj", geometry_.kv_width())};
   input_ = {.norm = layer.norm("input_layernorm", layer.hidden),
-            .weight = builder.matrix(inputs, layer.hidden),
+            .weight = layer.reader(inputs),
             .bias = config.input_bias ? builder.bias(inputs) : nullptr};
   if (config.takes_context) {
     const std::vector<Module> last_two(inputs.begin() + 1, inputs.end());
@@ -73,7 +73,7 @@ AttentionBlock::AttentionBlock(const Layer& layer, const AttentionConfig& config
     key_norm_ = layer.norm("self_attn.k_norm", geometry_.head_size);
   }
   const Module output = layer.module("self_attn.o_proj", layer.hidden);
-  output_ = {.weight = builder.matrix({output}, geometry_.output_width()),
+  output_ = {.weight = layer.writer(output, geometry_.output_width()),
              .bias = config.output_bias ? builder.bias({output}) : nullptr,
              .epilogue = Epilogue::add};
   projected_ = builder.activations(Activation::projected, geometry_.input_width());

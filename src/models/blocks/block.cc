@@ -1,5 +1,7 @@
 #include "models/blocks/block.h"
 
+#include "models/input_meter.h"
+
 namespace sloop {
 
 Norm load_norm(ModelBuilder& builder, const std::string& module, int size, NormStyle style) {
@@ -8,6 +10,7 @@ Norm load_norm(ModelBuilder& builder, const std::string& module, int size, NormS
   for (float& value : weight) {
     value += style.offset;
   }
+  builder.note_norm(weight);
   return {.weight = builder.constant(weight), .epsilon = style.epsilon};
 }
 
@@ -20,6 +23,17 @@ void Projection::apply(Backend& backend, RowRole role, const Tensor& input,
                   .bias = bias,
                   .epilogue = epilogue,
                   .output = output});
+}
+
+void Projection::apply(const Pass& pass, const Tensor& input, const Tensor& output) const {
+  measure_input(pass, weight, norm, input);
+  apply(pass.backend, pass.batch.shape.role, input, output);
+}
+
+void measure_input(const Pass& pass, const Matrix* matrix, const Norm& norm, const Tensor& input) {
+  if (pass.meter != nullptr) {
+    pass.meter->add(matrix, norm, input);
+  }
 }
 
 }  // namespace sloop

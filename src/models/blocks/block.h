@@ -37,6 +37,15 @@ struct Layer {
     return load_norm(builder, prefix + module, size, norm_style);
   }
   [[nodiscard]] Module module(const char* name, int rows) const { return {prefix + name, rows}; }
+  // The matrix that takes the residual stream through the norm that was loaded last.
+  [[nodiscard]] const Matrix* reader(const std::vector<Module>& modules,
+                                     MatrixUse use = MatrixUse::projection) const {
+    return builder.matrix(modules, hidden, use, StreamUse::reads);
+  }
+  // The matrix whose result is added to the stream.
+  [[nodiscard]] const Matrix* writer(const Module& output, int columns) const {
+    return builder.matrix({output}, columns, MatrixUse::projection, StreamUse::writes);
+  }
 };
 
 // The weights of one Linear op.
@@ -47,10 +56,11 @@ struct Projection {
   Epilogue epilogue = Epilogue::store;
 
   void apply(Backend& backend, RowRole role, const Tensor& input, const Tensor& output) const;
-  void apply(const Pass& pass, const Tensor& input, const Tensor& output) const {
-    apply(pass.backend, pass.batch.shape.role, input, output);
-  }
+  void apply(const Pass& pass, const Tensor& input, const Tensor& output) const;
 };
+
+// Shows the pass's meter, if it has one, what a matrix is about to take.
+void measure_input(const Pass& pass, const Matrix* matrix, const Norm& norm, const Tensor& input);
 
 // A sublayer. It reads the residual stream, and adds its result to it.
 class Block {

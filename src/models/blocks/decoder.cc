@@ -80,6 +80,7 @@ void Decoder::read_out(const Pass& pass, const Norm& final_norm) const {
       {.batch = pass.batch, .input = residual(shape.rows), .output = selected});
   Projection head = head_;
   head.norm = final_norm;
+  measure_input(pass, head.weight, head.norm, selected);
   // Few rows reach the head, so even a prompt's take the kernels that are made for few.
   head.apply(pass.backend, RowRole::generated, selected, logits(shape.outputs));
 }

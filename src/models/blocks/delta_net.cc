@@ -28,11 +28,10 @@ DeltaNetBlock::DeltaNetBlock(const Layer& layer, const DeltaGeometry& geometry)
   const std::string prefix = layer.prefix + "linear_attn.";
   const int heads = geometry.value_heads;
   input_ = {.norm = layer.norm("input_layernorm", layer.hidden),
-            .weight = builder.matrix({{prefix + "in_proj_qkv", geometry.channels()},
-                                      {prefix + "in_proj_z", geometry.output_width()},
-                                      {prefix + "in_proj_b", heads},
-                                      {prefix + "in_proj_a", heads}},
-                                     layer.hidden)};
+            .weight = layer.reader({{prefix + "in_proj_qkv", geometry.channels()},
+                                    {prefix + "in_proj_z", geometry.output_width()},
+                                    {prefix + "in_proj_b", heads},
+                                    {prefix + "in_proj_a", heads}})};
 
   const Shape taps = {geometry.channels(), 1, geometry.convolution_width};
   convolution_ =
@@ -49,9 +48,8 @@ DeltaNetBlock::DeltaNetBlock(const Layer& layer, const DeltaGeometry& geometry)
   output_norm_ = load_norm(builder, prefix + "norm", geometry.value_size,
                            {.epsilon = layer.norm_style.epsilon});
 
-  output_ = {
-      .weight = builder.matrix({{prefix + "out_proj", layer.hidden}}, geometry.output_width()),
-      .epilogue = Epilogue::add};
+  output_ = {.weight = layer.writer({prefix + "out_proj", layer.hidden}, geometry.output_width()),
+             .epilogue = Epilogue::add};
   projected_ = builder.activations(Activation::projected, geometry.input_width());
   mixed_ = builder.activations(Activation::mixed, geometry.output_width());
 }

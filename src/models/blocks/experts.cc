@@ -55,7 +55,8 @@ ExpertStack load_routed(const Layer& layer, const ExpertsGeometry& geometry) {
                     std::back_inserter(gate_and_up.parts));
   MatrixSource down{.parts = find_parts(layer, experts, "down_proj", hidden, width),
                     .columns = width};
-  return {.gate_and_up = layer.builder.matrix(std::move(gate_and_up), MatrixUse::experts),
+  return {.gate_and_up =
+              layer.builder.matrix(std::move(gate_and_up), MatrixUse::experts, StreamUse::reads),
           .down = layer.builder.matrix(std::move(down), MatrixUse::experts)};
 }
 
@@ -63,8 +64,8 @@ ExpertStack load_shared(const Layer& layer, int width) {
   const std::vector<Module> inputs = {layer.module("mlp.shared_expert.gate_proj", width),
                                       layer.module("mlp.shared_expert.up_proj", width)};
   const Module output = layer.module("mlp.shared_expert.down_proj", layer.hidden);
-  return {.gate_and_up = layer.builder.matrix(inputs, layer.hidden, MatrixUse::gated_projection),
-          .down = layer.builder.matrix({output}, width)};
+  return {.gate_and_up = layer.reader(inputs, MatrixUse::gated_projection),
+          .down = layer.writer(output, width)};
 }
 
 }  // namespace
@@ -96,6 +97,8 @@ ExpertsBlock::ExpertsBlock(const Layer& layer, const ExpertsGeometry& geometry)
 }
 
 void ExpertsBlock::forward(const Pass& pass, const Tensor& residual) const {
+  measure_input(pass, routed_.gate_and_up, norm_, residual);
+  measure_input(pass, shared_.gate_and_up, norm_, residual);
   pass.backend.experts({.role = pass.batch.shape.role,
                         .geometry = geometry_,
                         .norm = norm_,

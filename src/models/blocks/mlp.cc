@@ -22,9 +22,9 @@ MlpBlock::MlpBlock(const Layer& layer, const MlpConfig& config) {
   const std::vector<Module> inputs = {layer.module("mlp.gate_proj", config.width),
                                       layer.module("mlp.up_proj", config.width)};
   gate_and_up_ = {.norm = layer.norm("post_attention_layernorm", layer.hidden),
-                  .weight = builder.matrix(inputs, layer.hidden, MatrixUse::gated_projection),
+                  .weight = layer.reader(inputs, MatrixUse::gated_projection),
                   .epilogue = Epilogue::silu_gate};
-  down_ = {.weight = builder.matrix({layer.module("mlp.down_proj", layer.hidden)}, config.width),
+  down_ = {.weight = layer.writer(layer.module("mlp.down_proj", layer.hidden), config.width),
            .epilogue = Epilogue::add};
   mixed_ = builder.activations(Activation::mixed, config.width);
 }

@@ -29,7 +29,7 @@ SLOOP_HOST_DEVICE inline float scale(uint16_t header) {
 }
 
 SLOOP_HOST_DEVICE inline float minimum(uint16_t header) {
-  return fmaf(16.0F, scale(header), -bf16_to_float(offset_bits(header)));
+  return 16.0F * scale(header) - bf16_to_float(offset_bits(header));  // Exact, fused or not.
 }
 
 SLOOP_HOST_DEVICE inline float decode(uint16_t header, uint8_t code) {

@@ -1,0 +1,44 @@
+#include "models/packaging.h"
+
+#include <algorithm>
+#include <iterator>
+#include <utility>
+
+#include "models/builder.h"
+
+namespace sloop {
+namespace {
+
+// A build that collects the matrices that a Loader would load.
+class Packager final : public ModelBuilder {
+ public:
+  Packager(const WeightSource& weights, std::optional<WeightFormat> rounding)
+      : ModelBuilder(weights), rounding_(rounding) {}
+
+  Tensor activations(Activation /*which*/, int /*columns*/) override { return {}; }
+
+  std::vector<MatrixSource> take_matrices() { return std::move(matrices_); }
+
+ private:
+  const Matrix* place_matrix(MatrixSource matrix, MatrixUse use) override {
+    std::ranges::move(resident_bands(std::move(matrix), use, rounding_),
+                      std::back_inserter(matrices_));
+    source().drop_pages();
+    return nullptr;
+  }
+  const void* place_bytes(std::span<const std::byte> /*bytes*/) override { return nullptr; }
+
+  std::optional<WeightFormat> rounding_;
+  std::vector<MatrixSource> matrices_;
+};
+
+}  // namespace
+
+package::Contents package_tensors(const Model& model) {
+  const package::TensorLog log(model.weights());
+  Packager packager(log, model.info().rounding);
+  model.build_with(packager);
+  return package::gather_tensors(log, packager.take_matrices());
+}
+
+}  // namespace sloop
