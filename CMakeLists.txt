@@ -41,7 +41,7 @@ include(cmake/cuda.cmake)
 include(cmake/targets.cmake)
 include(cmake/xgrammar.cmake)
 
-foreach(layer base weights hub text ops backends models engine chat server cli)
+foreach(layer base weights hub text ops backends models engine chat tasks server cli)
   add_subdirectory(src/${layer})
 endforeach()
 

@@ -83,3 +83,16 @@ def tiny_checkpoint(tmp_path_factory):
         return write_random_checkpoint(SMALL[family], tmp_path_factory.mktemp(family))
 
     return make
+
+
+@pytest.fixture(scope="session")
+def retrieval_model(tmp_path_factory):
+    """The same for a name in tools/retrieval/recipes.py, with a tokenizer."""
+
+    @functools.cache
+    def make(name):
+        from tools.retrieval.checkpoints import write_small_model
+
+        return write_small_model(name, tmp_path_factory.mktemp("retrieval") / name)
+
+    return make

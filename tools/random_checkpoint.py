@@ -34,11 +34,11 @@ def randomize(name: str, tensor: torch.Tensor, norms_add_one: bool) -> None:
         tensor.normal_(-1.0, 1.0)
     elif kind == "bias":
         tensor.normal_(0.0, 0.5)
-    elif "norm" in module:
+    elif "norm" in module.lower() or module == "ln_pre":
         tensor.uniform_(0.5 * sharpness, 1.5 * sharpness)
         if norms_add_one and not name.endswith("linear_attn.norm.weight"):
             tensor.sub_(1.0)
-    elif module in ("embed_tokens", "markov_w1"):
+    elif module in ("embed_tokens", "markov_w1") or module.endswith("_embeddings"):
         tensor.normal_(0.0, 1.0)
     elif module == "experts":
         # A stack of matrices, of which a token takes an average.

@@ -30,9 +30,11 @@ add_library(sloop_cli OBJECT
   opened_model.cc
   pull.cc
   reply.cc
+  retrieval.cc
   run.cc
   serve.cc
   service.cc
+  task_loading.cc
   tokenize.cc
   tune.cc
   tuning_file.cc

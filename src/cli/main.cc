@@ -5,8 +5,10 @@
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
+#include <algorithm>
 #include <charconv>
 #include <csignal>
+#include <iterator>
 #include <limits>
 #include <new>
 
@@ -14,6 +16,7 @@
 #include "cli/console.h"
 #include "cli/interrupt.h"
 #include "cli/loading.h"
+#include "cli/retrieval.h"
 #include "models/shapes.h"
 
 namespace sloop::cli {
@@ -31,6 +34,7 @@ struct Arguments {
   ServiceOptions service;
   ServeOptions serve;
   BatchOptions batch;
+  RetrievalFlags retrieval;
   LogitsOptions logits;
   EvalOptions eval;
   BenchOptions bench;
@@ -76,10 +80,18 @@ CLI::Option* add_number(CLI::App& command, const std::string& flag, Target& targ
   return command.add_option_function<std::string>(flag, store, help)->type_name(kWhole ? "N" : "X");
 }
 
+// CLI11 takes a positional "[a, b]" for two, unless something follows the bracket. No argument can
+// hold this.
+constexpr char kGuard = '\0';
+
+std::string without_guard(const std::string& word) {
+  return word.substr(0, word.find(kGuard));
+}
+
 template <typename Target>
 CLI::Option* add_text(CLI::App& command, const std::string& flag, const std::string& type,
                       Target& target, const std::string& help) {
-  const auto store = [&target](const std::string& text) { target = text; };
+  const auto store = [&target](const std::string& text) { target = without_guard(text); };
   return command.add_option_function<std::string>(flag, store, help)->type_name(type);
 }
 
@@ -128,18 +140,48 @@ void add_model_name(CLI::App& command, OpenOptions& options) {
       ->required();
 }
 
+// The words after the model's name.
+CLI::Option* add_words(CLI::App& command, const std::string& name, std::vector<std::string>& target,
+                       const std::string& help) {
+  const auto store = [&target](const CLI::results_t& words) {
+    std::ranges::transform(words, std::back_inserter(target), without_guard);
+    return true;
+  };
+  return command.add_option(name, store, help)->type_name("")->expected(1, -1)->allow_extra_args();
+}
+
+void add_device_flags(CLI::App& command, BackendOptions& options) {
+  add_choice(command, "--device", options.device,
+             {{"auto", "auto"}, {"cuda", "cuda"}, {"cpu", "cpu"}},
+             "Where to run; auto takes a GPU if one works");
+  add_number<int>(command, "--threads", options.threads, {1, 1024},
+                  "CPU threads (one for each physical core)");
+  add_text(command, "--kernels", "SET", options.kernels,
+           "A kernel set that `sloop devices` lists (the fastest)");
+}
+
+// For a command whose model is no chat model.
+void add_task_flags(CLI::App& command, OpenOptions& options) {
+  add_model_name(command, options);
+  command.option_defaults()->group("Model");
+  add_device_flags(command, options.backend);
+  add_choice(command, "--weights", options.format, weight_formats(),
+             "Quantise on load; auto is bf16, or a quantised checkpoint as stored");
+  add_number<int>(command, "--max-context", options.engine.context_tokens, {1, kMostTokens},
+                  "Tokens in one input (what the model advises, up to 8192)");
+  add_number<int>(command, "--max-batch-tokens", options.engine.prompt_rows, {1, 1 << 16},
+                  "Tokens in one batch (GPU 16384, CPU 1024)");
+  command.add_flag("--random-weights", options.random_weights, "Make up the weights");
+}
+
 void add_weight_flags(CLI::App& command, OpenOptions& options) {
   add_model_name(command, options);
   command.option_defaults()->group("Model");
-  add_choice(command, "--device", options.backend.device,
-             {{"auto", "auto"}, {"cuda", "cuda"}, {"cpu", "cpu"}},
-             "Where to run; auto takes a GPU if one works");
+  add_device_flags(command, options.backend);
   add_choice(command, "--weights", options.format, weight_formats(),
              "Round on load; auto keeps a quantised or GGUF model, else q4 (q8 below 2B)");
   add_text(command, "--calibration-text", "FILE", options.calibration_file,
            "Run this text first, and round to q4 by what it shows");
-  add_number<int>(command, "--threads", options.backend.threads, {1, 1024},
-                  "CPU threads (one for each physical core)");
   CLI::Option* random_weights =
       command.add_flag("--random-weights", options.random_weights,
                        "Make up the weights; MODEL may then be a config file or a shape");
@@ -193,8 +235,6 @@ void add_model_flags(CLI::App& command, OpenOptions& options) {
                   "Tokens in one sequence (the model's own, or what fits)");
   add_number<int>(command, "--max-batch-tokens", options.engine.prompt_rows, {1, 1 << 16},
                   "Prompt tokens in one step (GPU 4096, CPU 256)");
-  add_text(command, "--kernels", "SET", options.backend.kernels,
-           "A kernel set that `sloop devices` lists (the fastest)");
 }
 
 void add_sampling_flags(CLI::App& command, SamplingFlags& flags) {
@@ -254,8 +294,8 @@ void add_service_flags(CLI::App& command, Arguments& arguments) {
   ServiceOptions& options = arguments.service;
   ServingOptions& serving = options.serving;
   command.option_defaults()->group("Requests");
-  add_text(command, "--served-name", "NAME", options.served_name,
-           "The model's name in responses (MODEL)");
+  add_list(command, "--served-name", "NAME", options.served_names,
+           "A model's name in the API; repeat it for each in turn (MODEL)");
   add_text(command, "--default-request-params", "JSON", options.default_request_params,
            "Fields for the requests that lack them");
   add_number<int>(command, "--max-active-requests", serving.active_requests,
@@ -278,6 +318,8 @@ void add_service_flags(CLI::App& command, Arguments& arguments) {
   add_tokenizer_flag(command, arguments.open);
   add_speculation_flags(command, arguments.open, SpeculationMode::automatic);
   add_model_flags(command, arguments.open);
+  add_words(command, "MORE", options.more_models,
+            "Further models, such as an embedder; TASK=MODEL states what one is for");
 }
 
 void add_serve(CLI::App& app, Arguments& arguments) {
@@ -313,6 +355,51 @@ void add_batch(CLI::App& app, Arguments& arguments) {
   add_service_flags(command, arguments);
   command.callback(
       [&] { arguments.exit_status = batch(arguments.open, arguments.service, arguments.batch); });
+}
+
+void add_embed(CLI::App& app, Arguments& arguments) {
+  CLI::App& command = *app.add_subcommand("embed", "Print each text's embedding as a line of JSON");
+  EmbedFlags& flags = arguments.retrieval.embed;
+  add_text(command, "--file", "FILE", flags.texts.file, "A text on each line; - is stdin");
+  CLI::Option* query = command.add_flag("--query", flags.query, "Use the model's query prompt");
+  command.add_flag("--document", flags.document, "Use its document prompt")->excludes(query);
+  add_text(command, "--prompt-name", "NAME", flags.prompt_name, "Use another of its prompts");
+  add_text(command, "--instruction", "TEXT", flags.instruction, "What the queries are for (Qwen3)");
+  add_number<int>(command, "--dimensions", flags.dimensions, {1, 1 << 16},
+                  "Keep the first N values, at unit length");
+  command.add_flag("--truncate", flags.truncate, "Cut a text that is too long");
+  add_task_flags(command, arguments.open);
+  add_words(command, "TEXT", flags.texts.words, "The texts; with none, the lines of stdin");
+  command.callback([&] { embed(arguments.open, arguments.retrieval.embed); });
+}
+
+void add_rerank(CLI::App& app, Arguments& arguments) {
+  CLI::App& command =
+      *app.add_subcommand("rerank", "Order documents by their relevance to a query");
+  RerankFlags& flags = arguments.retrieval.rerank;
+  add_text(command, "--query", "TEXT", flags.query, "What is looked for")->required();
+  add_text(command, "--file", "FILE", flags.documents.file, "A document on each line; - is stdin");
+  add_text(command, "--instruction", "TEXT", flags.instruction, "What counts as relevant (Qwen3)");
+  add_number<int>(command, "--top-n", flags.top, {1, std::numeric_limits<int>::max()},
+                  "Print only the best N");
+  command.add_flag("--json", arguments.json, "Print a line of JSON for each");
+  add_task_flags(command, arguments.open);
+  add_words(command, "DOCUMENT", flags.documents.words, "With none, the lines of stdin");
+  command.callback([&] { rerank(arguments.open, arguments.retrieval.rerank, arguments.json); });
+}
+
+void add_decide(CLI::App& app, Arguments& arguments) {
+  CLI::App& command = *app.add_subcommand("decide", "Give each of some candidates a probability");
+  DecideFlags& flags = arguments.retrieval.decide;
+  CLI::Option* prompt =
+      add_text(command, "--prompt", "TEXT", flags.prompt, "What the decision is about (stdin)");
+  add_text(command, "--prompt-file", "FILE", flags.prompt_file, "The prompt as a file")
+      ->excludes(prompt);
+  add_text(command, "--question", "TEXT", flags.question, "What is asked (which matches best)");
+  command.add_flag("--json", arguments.json, "Print JSON");
+  add_task_flags(command, arguments.open);
+  add_words(command, "CANDIDATE", flags.candidates, "NAME, or \"NAME: DESCRIPTION\"")->required();
+  command.callback([&] { decide(arguments.open, arguments.retrieval.decide, arguments.json); });
 }
 
 void add_pull(CLI::App& app, Arguments& arguments) {
@@ -427,6 +514,8 @@ void add_devices(CLI::App& app, Arguments& arguments) {
 
 // CLI11 takes the words last to first, and would give "--prompt=" the next word as its value.
 std::vector<std::string> words_to_parse(int count, char** words) {
+  const std::string_view command = count > 1 ? words[1] : "";
+  const bool takes_texts = command == "embed" || command == "rerank" || command == "decide";
   std::vector<std::string> reversed;
   for (int index = count - 1; index > 0; --index) {
     std::string word = words[index];
@@ -434,7 +523,7 @@ std::vector<std::string> words_to_parse(int count, char** words) {
       reversed.emplace_back();
       word.pop_back();
     }
-    reversed.push_back(word);
+    reversed.push_back(takes_texts && word.starts_with('[') ? word + kGuard : word);
   }
   return reversed;
 }
@@ -448,6 +537,9 @@ int parse_and_run(int count, char** words) {
   add_run(app, arguments);
   add_serve(app, arguments);
   add_batch(app, arguments);
+  add_embed(app, arguments);
+  add_rerank(app, arguments);
+  add_decide(app, arguments);
   add_pull(app, arguments);
   add_inspect(app, arguments);
   add_convert(app, arguments);

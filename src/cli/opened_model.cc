@@ -7,6 +7,7 @@
 #include "engine/profile/profiling_backend.h"
 #include "hub/resolve.h"
 #include "models/shapes.h"
+#include "tasks/open.h"
 #include "weights/checkpoint.h"
 #include "weights/gguf/preview.h"
 #include "weights/quantization_config.h"
@@ -29,6 +30,13 @@ void check_config(Backend& backend, const OpenOptions& options, const std::strin
   }
 }
 
+// Some embedders and decision models would run as chat models, and write nonsense.
+void check_task(const std::filesystem::path& path, const std::string& name, TextUse text_use) {
+  if (text_use == TextUse::chat && is_directory(path) && is_checkpoint(path)) {
+    require_task(*open_checkpoint(path), name, Task::chat);
+  }
+}
+
 // Sets `chat_format` if it had to be read on the way.
 std::string find_source(Backend& backend, const OpenOptions& options, TextUse text_use,
                         const hub::Settings& settings, const hub::Observer& observer,
@@ -36,6 +44,7 @@ std::string find_source(Backend& backend, const OpenOptions& options, TextUse te
   const std::string& name = options.model;
   std::error_code unreadable;
   if (std::filesystem::exists(name, unreadable)) {
+    check_task(name, name, text_use);
     return name;
   }
   if (options.random_weights) {
@@ -45,6 +54,7 @@ std::string find_source(Backend& backend, const OpenOptions& options, TextUse te
   if (built_in_config(name)) {
     fail("{} is a built-in shape, which has no weights: add --random-weights", name);
   }
+  // The weights may take an hour to come, so first see that they will be of use.
   hub::Observer previewer = observer;
   previewer.preview = [&](const std::string& file, const std::filesystem::path& start) {
     gguf::preview(start, file, /*with_tokenizer=*/text_use == TextUse::chat);
@@ -53,9 +63,12 @@ std::string find_source(Backend& backend, const OpenOptions& options, TextUse te
   if (!is_directory(first_part)) {
     return first_part;  // A GGUF file, which is all one part.
   }
+  check_task(first_part, name, text_use);
   check_config(backend, options, first_part);
   if (text_use == TextUse::chat && !chat_format) {
-    chat_format = ChatFormat::load(hub::resolve(name, {.text = true}, settings, observer));
+    const std::filesystem::path with_text = hub::resolve(name, {.text = true}, settings, observer);
+    check_task(with_text, name, text_use);
+    chat_format = ChatFormat::load(with_text);
   }
   return hub::resolve(name, {.weights = true}, settings, observer);
 }

@@ -1,10 +1,11 @@
 #pragma once
 
-// What `serve` and `batch` share: from a model's name to an API that answers.
+// What `serve` and `batch` share: from the models' names to an API that answers.
 
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "cli/cache_flags.h"
 #include "cli/opened_model.h"
@@ -17,13 +18,15 @@ struct ServiceOptions {
   ServingOptions serving;
   std::optional<size_t> prefix_cache_mib;  // Stands for the bytes in `serving`.
   CacheFlags cache;
-  std::optional<std::string> served_name;  // Empty: the model's name as it was given.
+  // After that of OpenOptions. Any name may start with its task, as in rerank=NAME.
+  std::vector<std::string> more_models;
+  std::vector<std::string> served_names;  // Of the first models. The rest keep theirs as given.
   std::string default_request_params = "{}";
 };
 
 class Service {
  public:
-  // Loads the model and prints the memory plan.
+  // Plans the memory of all the models, and then loads them and prints it.
   Service(const OpenOptions& open_options, const ServiceOptions& options);
 
   [[nodiscard]] server::Api& api() const { return *api_; }
@@ -33,7 +36,7 @@ class Service {
   void report_drafts() const;
 
  private:
-  OpenedModel opened_;
+  std::optional<OpenedModel> chat_;
   int active_limit_ = 0;
   const Engine* engine_ = nullptr;  // The API owns it.
   std::unique_ptr<server::Api> api_;

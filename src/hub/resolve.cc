@@ -21,6 +21,8 @@ namespace fs = std::filesystem;
 
 constexpr const char* kConfig = "config.json";
 constexpr const char* kTokenizer = "tokenizer.json";
+constexpr const char* kModules = "modules.json";  // Of sentence-transformers.
+constexpr const char* kDecisionConfig = "decision_config.json";
 constexpr const char* kSingleShard = "model.safetensors";
 constexpr const char* kShardIndex = "model.safetensors.index.json";
 
@@ -30,7 +32,8 @@ std::vector<WantedFile> small_files(Parts parts) {
   if (parts.text) {
     for (const char* path :
          {kTokenizer, "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja",
-          "chat_template.json", "additional_chat_templates/tool_use.jinja"}) {
+          "chat_template.json", "additional_chat_templates/tool_use.jinja", kModules,
+          kDecisionConfig}) {
       files.push_back({path, false});
     }
   }
@@ -180,6 +183,14 @@ class Download {
       fail("{} has no such model or revision, or it has no {}", endpoint_, kConfig);
     }
     snapshot_.fetch(small_files(parts_));
+    if (parts_.text && snapshot_.is_cached(kModules)) {
+      snapshot_.fetch({{"sentence_bert_config.json", false},
+                       {"config_sentence_transformers.json", false},
+                       {"1_Pooling/config.json", false}});
+    }
+    if (parts_.weights && snapshot_.is_cached(kDecisionConfig)) {
+      snapshot_.fetch({{"readout.safetensors", false}});
+    }
     if (parts_.weights) {
       fetch_shards();
     }

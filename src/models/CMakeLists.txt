@@ -5,7 +5,10 @@ sloop_library(models
     blocks/attention.cc blocks/block.cc blocks/decoder.cc blocks/delta_net.cc blocks/experts.cc
     blocks/mlp.cc
     blocks/rope.cc blocks/transformer.cc
-    encoders/encoder.cc encoders/layers.cc encoders/pack.cc
+    encoders/encoder.cc encoders/layers.cc encoders/pack.cc encoders/pooled_decoder.cc
+    encoders/readout.cc
+    bert/bert.cc
+    ministral3/ministral3.cc
     drafts/dflash.cc drafts/mtp.cc drafts/stage.cc
     stored_weights.cc
     llama/llama.cc

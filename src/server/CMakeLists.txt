@@ -11,6 +11,7 @@ sloop_library(server
     api.cc
     api_error.cc
     block_writer.cc
+    catalog.cc
     fields.cc
     history.cc
     http_server.cc
@@ -37,7 +38,11 @@ sloop_library(server
     responses/replies.cc
     responses/requests.cc
     responses/routes.cc
-  LINK sloop_chat sloop_page Boost::headers nlohmann_json::nlohmann_json PkgConfig::LIBCRYPTO
+    retrieval/decide.cc
+    retrieval/embeddings.cc
+    retrieval/encoding.cc
+    retrieval/rerank.cc
+  LINK sloop_chat sloop_page sloop_tasks Boost::headers nlohmann_json::nlohmann_json PkgConfig::LIBCRYPTO
     PkgConfig::PROMETHEUS)
 # Nearly all of its time is the kernel's or the allocator's, and -O2 doubles the time to compile.
 target_compile_options(sloop_server PRIVATE -O1)

@@ -5,6 +5,7 @@
 
 #include "base/json_file.h"
 #include "base/work_queue.h"
+#include "server/catalog.h"
 #include "server/openai/requests.h"
 #include "server/routes.h"
 #include "server/served_model.h"
@@ -56,21 +57,29 @@ Response wrong_method(const Request& head, const Route& route) {
 
 class Api::Dispatcher {
  public:
-  Dispatcher(const ChatFormat& format, std::unique_ptr<Engine> engine, const ApiOptions& options)
+  Dispatcher(std::unique_ptr<ServedModel> chat, const ApiOptions& options,
+             std::vector<NamedTaskModel> others)
       : defaults_(Field::parse(options.default_request_params, kDefaultsSource)),
-        model_(format, std::move(engine), options.model) {}
+        models_(std::move(chat), std::move(others)) {}
+  Dispatcher(const Dispatcher&) = delete;
+  Dispatcher& operator=(const Dispatcher&) = delete;
+  // The workers use the models, which in turn post to the workers until they go.
+  ~Dispatcher() { workers_.stop(); }
 
   void handle(Request request, const std::shared_ptr<Responder>& responder);
-  ChatService& service() { return model_.service; }
+  [[nodiscard]] const Catalog& models() const { return models_; }
 
  private:
-  void enqueue(Post handler, Request request, const std::shared_ptr<Responder>& responder);
-  void refuse(const Request& head, const std::exception& error, Responder& responder);
+  void enqueue(const Route& route, Request request, const std::shared_ptr<Responder>& responder);
+  // What `work` throws is the answer.
+  void post(ErrorShape shape, const std::shared_ptr<Responder>& responder,
+            std::function<void()> work);
+  void refuse(ErrorShape shape, const std::exception& error, Responder& responder);
 
   Field defaults_;
-  ServedModel model_;
   std::atomic<size_t> waiting_bytes_ = 0;
-  WorkQueue workers_{kWorkerThreads};  // Last, since its threads use the rest until it goes.
+  WorkQueue workers_{kWorkerThreads};
+  Catalog models_;
 };
 
 void Api::Dispatcher::handle(Request request, const std::shared_ptr<Responder>& responder) {
@@ -80,40 +89,57 @@ void Api::Dispatcher::handle(Request request, const std::shared_ptr<Responder>& 
   }
   const Get* get = std::get_if<Get>(&route->handler);
   if (get != nullptr && (request.method == "GET" || request.method == "HEAD")) {
-    responder->send((*get)(request, model_));
+    responder->send((*get)(request, models_));
   } else if (get == nullptr && request.method == "POST") {
-    enqueue(std::get<Post>(route->handler), std::move(request), responder);
+    enqueue(*route, std::move(request), responder);
   } else {
     responder->send(wrong_method(request, *route));
   }
 }
 
-void Api::Dispatcher::enqueue(Post handler, Request request,
+void Api::Dispatcher::enqueue(const Route& route, Request request,
                               const std::shared_ptr<Responder>& responder) {
+  const ErrorShape shape = error_shape_of(request);
   const size_t size = request.body.size();
   if (waiting_bytes_ + size > kMaxWaitingBytes) {
     const ApiError error(429, "too many large requests are waiting to be read");
-    return refuse(request, error, *responder);
+    return refuse(shape, error, *responder);
   }
   waiting_bytes_ += size;
-  workers_.post([this, handler, size, responder, request = std::move(request)]() mutable {
-    waiting_bytes_ -= size;
+  post(shape, responder,
+       [this, &route, shape, size, responder, text = std::move(request.body)]() mutable {
+         waiting_bytes_ -= size;
+         const Field body = Field::parse(std::move(text), "the body");
+         if (const Post* handler = std::get_if<Post>(&route.handler)) {
+           (*handler)({.body = {body, defaults_},
+                       .model = models_.choose_chat(requested_model(body)),
+                       .responder = responder});
+         } else {
+           std::get<CatalogPost>(route.handler)(
+               {.body = body,
+                .models = models_,
+                .responder = responder,
+                .later = std::bind_front(&Dispatcher::post, this, shape, responder)});
+         }
+       });
+}
+
+void Api::Dispatcher::post(ErrorShape shape, const std::shared_ptr<Responder>& responder,
+                           std::function<void()> work) {
+  workers_.post([this, shape, responder, task = std::move(work)] {
     try {
-      handler({.body = {Field::parse(std::move(request.body), "the body"), defaults_},
-               .model = model_,
-               .responder = responder});
+      task();
     } catch (const std::exception& error) {
-      refuse(request, error, *responder);
+      refuse(shape, error, *responder);
     }
   });
 }
 
-void Api::Dispatcher::refuse(const Request& head, const std::exception& error,
-                             Responder& responder) {
-  if (as_api_error(error).is_worth_retrying()) {
-    model_.metrics.count_overload();
+void Api::Dispatcher::refuse(ErrorShape shape, const std::exception& error, Responder& responder) {
+  if (as_api_error(error).is_worth_retrying() && models_.chat() != nullptr) {
+    models_.chat()->metrics.count_overload();
   }
-  responder.send(error_shape_of(head)(error));
+  responder.send(shape(error));
 }
 
 void check_api_options(const ApiOptions& options, const ChatFormat& format) {
@@ -128,8 +154,13 @@ void check_api_options(const ApiOptions& options, const ChatFormat& format) {
   }
 }
 
-Api::Api(const ChatFormat& format, std::unique_ptr<Engine> engine, const ApiOptions& options)
-    : dispatcher_(std::make_unique<Dispatcher>(format, std::move(engine), options)) {}
+Api::Api(const ChatFormat* format, std::unique_ptr<Engine> engine, const ApiOptions& options,
+         std::vector<NamedTaskModel> others)
+    : dispatcher_(std::make_unique<Dispatcher>(
+          format == nullptr
+              ? nullptr
+              : std::make_unique<ServedModel>(*format, std::move(engine), options.model),
+          options, std::move(others))) {}
 
 Api::~Api() = default;
 
@@ -142,11 +173,11 @@ void Api::call(Request request, std::function<void(Response)> done) {
 }
 
 void Api::drain() {
-  dispatcher_->service().engine().drain();
+  dispatcher_->models().drain();
 }
 
 void Api::cancel_all() {
-  dispatcher_->service().cancel_all();
+  dispatcher_->models().cancel_all();
 }
 
 Response error_response(const Request& head, int status, const std::string& reason) {

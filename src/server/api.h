@@ -3,6 +3,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "server/exchange.h"
 #include "server/model_card.h"
@@ -15,7 +16,7 @@ class Engine;
 namespace sloop::server {
 
 struct ApiOptions {
-  ModelCard model;
+  ModelCard model;  // The chat model.
   // A JSON object with fields for the completion requests that lack them.
   std::string default_request_params = "{}";
 };
@@ -26,8 +27,10 @@ void check_api_options(const ApiOptions& options, const ChatFormat& format);
 // Every route, with no socket and no access check. Any thread may call it, and no call blocks.
 class Api {
  public:
-  // The format must outlive the API.
-  Api(const ChatFormat& format, std::unique_ptr<Engine> engine, const ApiOptions& options);
+  // The format must outlive the API. It and the engine are null where there is no chat model. The
+  // other models are loaded.
+  Api(const ChatFormat* format, std::unique_ptr<Engine> engine, const ApiOptions& options,
+      std::vector<NamedTaskModel> others);
   Api(const Api&) = delete;
   Api& operator=(const Api&) = delete;
   // Cancels what is unanswered. No responder or callback is called afterwards.
@@ -39,9 +42,9 @@ class Api {
   // on any thread, and must be quick.
   void call(Request request, std::function<void(Response)> done);
 
-  // From now on, new completions and /health get a 503.
+  // From now on, new requests to a model, and /health, get a 503.
   void drain();
-  // Ends the running completions with an error.
+  // Ends the running requests with an error.
   void cancel_all();
 
  private:

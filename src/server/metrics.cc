@@ -3,6 +3,10 @@
 #include <prometheus/metric_family.h>
 #include <prometheus/text_serializer.h>
 
+#include <utility>
+
+#include "server/catalog.h"
+
 namespace sloop::server {
 namespace {
 
@@ -89,6 +93,31 @@ std::string Metrics::report(const Engine& engine) const {
       gauge("prefix_cache_bytes", now.prefix_cache_bytes, "Device memory of cached prefixes."),
       gauge("swapped_bytes", now.swapped_bytes, "Host memory of preempted requests."),
   });
+}
+
+std::string report_task_models(const Catalog& models) {
+  std::vector<MetricFamily> families;
+  for (const ListedModel& model : models.models()) {
+    if (!model.runner) {
+      continue;
+    }
+    const TaskStatistics now = model.runner->statistics();
+    const std::vector<MetricFamily> own = {
+        gauge("task_open_requests", now.open_requests, "Requests that are running or waiting."),
+        counter("task_finished_requests", now.finished_requests, "Requests that ended."),
+        counter("task_input_tokens", now.input_tokens, "Input tokens, shared ones included."),
+        counter("task_shared_tokens", now.shared_tokens, "Tokens that another input computed."),
+        counter("task_seconds", now.seconds, "Time spent on batches."),
+        gauge("task_planned_bytes", model.planned_bytes, "All device memory of the model.")};
+    families.resize(own.size());
+    for (size_t index = 0; index < own.size(); ++index) {
+      auto earlier = std::exchange(families[index], own[index]).metric;
+      auto& metrics = families[index].metric;
+      metrics[0].label = {{"model", model.card.name}};
+      metrics.insert(metrics.begin(), earlier.begin(), earlier.end());
+    }
+  }
+  return prometheus::TextSerializer().Serialize(families);
 }
 
 }  // namespace sloop::server

@@ -10,6 +10,8 @@
 
 namespace sloop::server {
 
+class Catalog;
+
 // Every call is safe from any thread.
 class Metrics {
  public:
@@ -27,5 +29,8 @@ class Metrics {
   prometheus::Histogram request_seconds_;
   std::atomic<uint64_t> overloads_ = 0;
 };
+
+// The figures of the models other than the chat model, each under its name.
+std::string report_task_models(const Catalog& models);
 
 }  // namespace sloop::server

@@ -1,7 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
+
+#include "tasks/task_model.h"
 
 namespace sloop::server {
 
@@ -12,6 +15,11 @@ struct ModelCard {
   std::string precision;  // Of its weights, such as q4.
   int64_t parameters = 0;
   bool on_gpu = false;
+};
+
+struct NamedTaskModel {
+  std::string name;
+  std::unique_ptr<TaskModel> model;
 };
 
 }  // namespace sloop::server

@@ -10,6 +10,7 @@
 #include "server/openai/replies.h"
 #include "server/openai/routes.h"
 #include "server/responses/routes.h"
+#include "server/retrieval/routes.h"
 #include "server/utility_routes.h"
 
 namespace sloop::server {
@@ -21,8 +22,8 @@ bool speaks_anthropic(const Request& head) {
 
 // For a path that both protocols have.
 template <Get kOpenAi, Get kAnthropic>
-Response by_protocol(const Request& head, const ServedModel& model) {
-  return (speaks_anthropic(head) ? kAnthropic : kOpenAi)(head, model);
+Response by_protocol(const Request& head, const Catalog& models) {
+  return (speaks_anthropic(head) ? kAnthropic : kOpenAi)(head, models);
 }
 
 const std::vector<Route> kRoutes = {
@@ -38,6 +39,12 @@ const std::vector<Route> kRoutes = {
     {"/v1/chat/completions", openai::complete_chat},
     {"/v1/completions", openai::complete_text},
 
+    {"/v1/embeddings", retrieval::embed_as_openai},
+    {"/v1/rerank", retrieval::rerank},
+    {"/v2/rerank", retrieval::rerank},
+    {"/rerank", retrieval::rerank},
+    {"/v1/decide", retrieval::decide},
+
     {"/v1/responses", responses::create},
     {"/v1/responses/input_tokens", responses::count_tokens},
 
@@ -46,6 +53,8 @@ const std::vector<Route> kRoutes = {
 
     {"/api/chat", ollama::chat},
     {"/api/generate", ollama::generate},
+    {"/api/embed", retrieval::embed_as_ollama},
+    {"/api/embeddings", retrieval::embed_one_as_ollama},
     {"/api/show", ollama::show_model},
     {"/api/tags", ollama::list_models},
     {"/api/ps", ollama::list_loaded_models},

@@ -9,16 +9,19 @@
 namespace sloop::server {
 
 struct Call;
-struct ServedModel;
+struct CatalogCall;
+class Catalog;
 
 // Answered at once on the connection's thread, so that /health never waits behind a long prompt.
-using Get = Response (*)(const Request& head, const ServedModel& model);
+using Get = Response (*)(const Request& head, const Catalog& models);
 // Run on a worker, with its JSON body parsed. What it throws is the answer.
 using Post = void (*)(const Call& call);
+// The same, for a route that is not the chat model's.
+using CatalogPost = void (*)(const CatalogCall& call);
 
 struct Route {
   std::string_view path;  // A last * stands for any text.
-  std::variant<Get, Post> handler;
+  std::variant<Get, Post, CatalogPost> handler;
   bool needs_key = true;
 };
 

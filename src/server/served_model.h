@@ -22,7 +22,6 @@ struct ServedModel {
   void submit(Translation translation, std::shared_ptr<ReplyWriter> writer);
 
   const ModelCard card;
-  const std::time_t loaded_at = std::time(nullptr);
   // How long a client has last asked it to stay, in Unix time; 0 for ever. It stays regardless.
   std::atomic<std::time_t> wanted_until = 0;
   Metrics metrics;

@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "server/catalog.h"
 #include "server/openai/requests.h"
 #include "server/page/page.h"
 #include "server/served_model.h"
@@ -28,20 +29,22 @@ std::string_view name_of(Health health) {
 
 }  // namespace
 
-Response show_page(const Request& head, const ServedModel& /*model*/) {
+Response show_page(const Request& head, const Catalog& /*models*/) {
   return page_file(head.path).value_or(
       Response{.status = 404, .content_type = "text/plain", .body = "The page has no such file\n"});
 }
 
-Response report_health(const Request& /*head*/, const ServedModel& model) {
-  const Health health = model.service.engine().health();
+Response report_health(const Request& /*head*/, const Catalog& models) {
+  const Health health = models.health();
   return {.status = health == Health::ready ? 200 : 503,
           .body = object({{"status", name_of(health)}}).text()};
 }
 
-Response report_metrics(const Request& /*head*/, const ServedModel& model) {
+Response report_metrics(const Request& /*head*/, const Catalog& models) {
+  const ServedModel* chat = models.chat();
   return {.content_type = "text/plain; version=0.0.4; charset=utf-8",
-          .body = model.metrics.report(model.service.engine())};
+          .body = (chat != nullptr ? chat->metrics.report(chat->service.engine()) : "") +
+                  report_task_models(models)};
 }
 
 // vLLM's clients send "prompt" or "messages", and llama.cpp's send "content".

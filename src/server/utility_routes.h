@@ -6,9 +6,9 @@
 
 namespace sloop::server {
 
-Response show_page(const Request& head, const ServedModel& model);
-Response report_health(const Request& head, const ServedModel& model);
-Response report_metrics(const Request& head, const ServedModel& model);
+Response show_page(const Request& head, const Catalog& models);
+Response report_health(const Request& head, const Catalog& models);
+Response report_metrics(const Request& head, const Catalog& models);
 
 void tokenize(const Call& call);
 void detokenize(const Call& call);

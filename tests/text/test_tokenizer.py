@@ -7,7 +7,15 @@ import sys
 import unicodedata
 
 import pytest
-from tokenizers import AddedToken, Tokenizer, processors
+from tokenizers import (
+    AddedToken,
+    Tokenizer,
+    models,
+    normalizers,
+    pre_tokenizers,
+    processors,
+    trainers,
+)
 
 from tests.text.driver import DriverError
 from tests.text.pipelines import PIPELINES, random_text, trained
@@ -56,6 +64,22 @@ def test_ids_match_the_library(driver, tmp_path, name):
     assert load(driver, tokenizer, tmp_path)["size"] == tokenizer.get_vocab_size()
     extra = [token.content for token in ADDED] * 2 + ["ré do", "<|im_"]
     assert_same_ids(driver, tokenizer, fuzz_texts(500, extra))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"lowercase": False}, {"strip_accents": False, "handle_chinese_chars": False}],
+)
+def test_word_pieces_match_the_library(driver, tmp_path, settings):
+    tokenizer = Tokenizer(models.WordPiece(unk_token="[UNK]"))
+    tokenizer.normalizer = normalizers.BertNormalizer(**settings)
+    tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    trainer = trainers.WordPieceTrainer(
+        vocab_size=600, special_tokens=["[UNK]", "[SEP]"], show_progress=False
+    )
+    tokenizer.train_from_iterator(fuzz_texts(100), trainer)
+    load(driver, tokenizer, tmp_path)
+    assert_same_ids(driver, tokenizer, fuzz_texts(300, ["[SEP]", "ÅNGSTRÖM", "—", "$"]))
 
 
 def test_real_tokenizer(driver, real_model):

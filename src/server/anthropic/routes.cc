@@ -4,18 +4,19 @@
 
 #include "server/anthropic/replies.h"
 #include "server/anthropic/requests.h"
+#include "server/catalog.h"
 #include "server/served_model.h"
 
 namespace sloop::server::anthropic {
 namespace {
 
-Json describe(const ServedModel& model) {
+Json describe(const ListedModel& model, const Catalog& models) {
   return object({{"id", model.card.name},
                  {"type", "model"},
                  {"display_name", model.card.name},
-                 {"created_at", timestamp(model.loaded_at)},
-                 {"max_input_tokens", model.service.context_tokens()},
-                 {"max_tokens", model.service.context_tokens()}});
+                 {"created_at", timestamp(models.loaded_at())},
+                 {"max_input_tokens", model.context_tokens},
+                 {"max_tokens", model.task == Task::chat ? model.context_tokens : 0}});
 }
 
 }  // namespace
@@ -33,16 +34,20 @@ void count_tokens(const Call& call) {
   call.answer(object({{"input_tokens", count}}));
 }
 
-Response list_models(const Request& /*head*/, const ServedModel& model) {
-  const Json page = object({{"data", list({describe(model)})},
+Response list_models(const Request& /*head*/, const Catalog& models) {
+  Json data = list();
+  for (const ListedModel& model : models.models()) {
+    data.push(describe(model, models));
+  }
+  const Json page = object({{"data", data},
                             {"has_more", false},
-                            {"first_id", model.card.name},
-                            {"last_id", model.card.name}});
+                            {"first_id", models.models().front().card.name},
+                            {"last_id", models.models().back().card.name}});
   return {.body = page.text()};
 }
 
-Response show_model(const Request& /*head*/, const ServedModel& model) {
-  return {.body = describe(model).text()};
+Response show_model(const Request& head, const Catalog& models) {
+  return {.body = describe(models.describe(model_in_path(head.path)), models).text()};
 }
 
 }  // namespace sloop::server::anthropic

@@ -7,6 +7,7 @@
 #include <ctime>
 #include <utility>
 
+#include "server/catalog.h"
 #include "server/ollama/replies.h"
 #include "server/ollama/requests.h"
 #include "server/served_model.h"
@@ -51,6 +52,21 @@ Json summary(const ModelCard& card, size_t bytes) {
                  {"details", details(card)}});
 }
 
+Json list_capabilities(const ListedModel& model, const Catalog& models) {
+  if (model.task != Task::chat) {
+    return list({model.task == Task::embed ? "embedding" : words_for(model.task).verb});
+  }
+  const Abilities abilities = models.chat()->service.abilities();
+  Json capabilities = list({"completion"});
+  if (abilities.tools) {
+    capabilities.push("tools");
+  }
+  if (abilities.thinking) {
+    capabilities.push("thinking");
+  }
+  return capabilities;
+}
+
 void answer(const Call& call, Endpoint endpoint) {
   const Field& body = call.body.own;
   const std::optional<double> seconds = read_keep_alive(body["keep_alive"]);
@@ -80,47 +96,49 @@ void generate(const Call& call) {
   answer(call, Endpoint::generate);
 }
 
-void show_model(const Call& call) {
-  const ServedModel& model = call.model;
-  const Abilities abilities = model.service.abilities();
-  Json capabilities = list({"completion"});
-  if (abilities.tools) {
-    capabilities.push("tools");
+void show_model(const CatalogCall& call) {
+  const Field old_name = call.body["name"];
+  const ListedModel& model = call.models.describe(old_name.is_text() ? old_name.required_text()
+                                                                     : requested_model(call.body));
+  Json info = object({{"general.architecture", model.card.family},
+                      {"general.basename", model.card.name},
+                      {"general.parameter_count", model.card.parameters},
+                      {model.card.family + ".context_length", model.context_tokens}});
+  if (model.runner) {
+    info.add(model.card.family + ".embedding_length", model.runner->info().width);
   }
-  if (abilities.thinking) {
-    capabilities.push("thinking");
-  }
-  const int context = model.service.context_tokens();
-  const Json info = object({{"general.architecture", model.card.family},
-                            {"general.basename", model.card.name},
-                            {"general.parameter_count", model.card.parameters},
-                            {model.card.family + ".context_length", context}});
-  call.answer(object({{"modified_at", timestamp(model.loaded_at)},
+  call.answer(object({{"modified_at", timestamp(call.models.loaded_at())},
                       {"modelfile", ""},
                       {"template", ""},
-                      {"parameters", fmt::format("num_ctx {}", context)},
+                      {"parameters", fmt::format("num_ctx {}", model.context_tokens)},
                       {"details", details(model.card)},
                       {"model_info", info},
-                      {"capabilities", capabilities}}));
+                      {"capabilities", list_capabilities(model, call.models)}}));
 }
 
-Response list_models(const Request& /*head*/, const ServedModel& model) {
-  Json entry = summary(model.card, model.service.engine().plan().weight_bytes);
-  entry.add("modified_at", timestamp(model.loaded_at));
-  return {.body = object({{"models", list({entry})}}).text()};
+Response list_models(const Request& /*head*/, const Catalog& models) {
+  Json entries = list();
+  for (const ListedModel& model : models.models()) {
+    entries.push(
+        summary(model.card, model.weight_bytes).add("modified_at", timestamp(models.loaded_at())));
+  }
+  return {.body = object({{"models", entries}}).text()};
 }
 
-Response list_loaded_models(const Request& /*head*/, const ServedModel& model) {
-  const size_t bytes = model.service.engine().plan().total_bytes();
-  const std::time_t until = model.wanted_until;
-  Json entry = summary(model.card, bytes);
-  entry.add("expires_at", timestamp(until != 0 ? until : model.loaded_at + kForEver))
-      .add("size_vram", model.card.on_gpu ? bytes : 0)
-      .add("context_length", model.service.context_tokens());
-  return {.body = object({{"models", list({entry})}}).text()};
+Response list_loaded_models(const Request& /*head*/, const Catalog& models) {
+  Json entries = list();
+  for (const ListedModel& model : models.models()) {
+    const std::time_t until = model.runner ? 0 : models.chat()->wanted_until.load();
+    entries.push(
+        summary(model.card, model.planned_bytes)
+            .add("expires_at", timestamp(until != 0 ? until : models.loaded_at() + kForEver))
+            .add("size_vram", model.card.on_gpu ? model.planned_bytes : 0)
+            .add("context_length", model.context_tokens));
+  }
+  return {.body = object({{"models", entries}}).text()};
 }
 
-Response report_version(const Request& /*head*/, const ServedModel& /*model*/) {
+Response report_version(const Request& /*head*/, const Catalog& /*models*/) {
   return {.body = object({{"version", kProtocolVersion}}).text()};
 }
 

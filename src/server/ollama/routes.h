@@ -8,9 +8,9 @@ namespace sloop::server::ollama {
 
 void chat(const Call& call);
 void generate(const Call& call);
-void show_model(const Call& call);
-Response list_models(const Request& head, const ServedModel& model);
-Response list_loaded_models(const Request& head, const ServedModel& model);
-Response report_version(const Request& head, const ServedModel& model);
+void show_model(const CatalogCall& call);
+Response list_models(const Request& head, const Catalog& models);
+Response list_loaded_models(const Request& head, const Catalog& models);
+Response report_version(const Request& head, const Catalog& models);
 
 }  // namespace sloop::server::ollama

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "server/catalog.h"
 #include "server/openai/replies.h"
 #include "server/openai/requests.h"
 #include "server/served_model.h"
@@ -15,12 +16,13 @@ void complete(const Call& call, Translation translation) {
   call.model.submit(std::move(translation), std::move(writer));
 }
 
-Json describe(const ServedModel& model) {
+Json describe(const ListedModel& model, const Catalog& models) {
   return object({{"id", model.card.name},
                  {"object", "model"},
-                 {"created", model.loaded_at},
+                 {"created", models.loaded_at()},
                  {"owned_by", "sloop"},
-                 {"max_model_len", model.service.context_tokens()}});
+                 {"max_model_len", model.context_tokens},
+                 {"task", words_for(model.task).verb}});
 }
 
 }  // namespace
@@ -33,12 +35,16 @@ void complete_text(const Call& call) {
   complete(call, read_text_request(call.body, call.model.traits));
 }
 
-Response list_models(const Request& /*head*/, const ServedModel& model) {
-  return {.body = object({{"object", "list"}, {"data", list({describe(model)})}}).text()};
+Response list_models(const Request& /*head*/, const Catalog& models) {
+  Json data = list();
+  for (const ListedModel& model : models.models()) {
+    data.push(describe(model, models));
+  }
+  return {.body = object({{"object", "list"}, {"data", data}}).text()};
 }
 
-Response show_model(const Request& /*head*/, const ServedModel& model) {
-  return {.body = describe(model).text()};
+Response show_model(const Request& head, const Catalog& models) {
+  return {.body = describe(models.describe(model_in_path(head.path)), models).text()};
 }
 
 }  // namespace sloop::server::openai

@@ -11,6 +11,7 @@
 #include "base/json_file.h"
 #include "text/tokenizer/bpe_tokenizer.h"
 #include "text/tokenizer/nfc.h"
+#include "text/tokenizer/word_piece.h"
 
 namespace sloop {
 namespace {
@@ -243,7 +244,7 @@ BpeModel::Pair read_merge(dom::element merge) {
 BpeModel read_model(dom::object model, bool byte_level) {
   const auto type = optional_field<std::string_view>(model, "type").value_or("BPE");
   if (type != "BPE") {
-    fail("the model '{:.100}' is not supported, only BPE", type);
+    fail("the model '{:.100}' is not supported, only BPE and WordPiece", type);
   }
   for (const std::string_view key : {"continuing_subword_prefix", "end_of_word_suffix"}) {
     if (!optional_field<std::string_view>(model, key).value_or("").empty()) {
@@ -299,8 +300,66 @@ std::vector<AddedToken> read_config_tokens(dom::object config) {
   return tokens;
 }
 
+std::vector<AddedToken> read_added_tokens(dom::object root,
+                                          const std::vector<AddedToken>& config_tokens) {
+  std::vector<AddedToken> added;
+  if (const auto list = optional_field<dom::array>(root, "added_tokens")) {
+    for (const dom::element element : *list) {
+      const auto token = as<dom::object>(element, "added_tokens");
+      added.push_back(read_added_token(token, field<int64_t>(token, "id")));
+    }
+  }
+  added.insert(added.end(), config_tokens.begin(), config_tokens.end());
+  return added;
+}
+
+// Early files name no type of model.
+bool is_word_piece(dom::object model) {
+  const auto type = optional_field<std::string_view>(model, "type");
+  return type ? *type == "WordPiece"
+              : optional_field<int64_t>(model, "max_input_chars_per_word").has_value();
+}
+
+dom::object only_step(dom::object root, std::string_view stage, std::string_view list_key,
+                      std::string_view type) {
+  const std::vector<dom::object> steps = steps_of(root, stage, list_key);
+  if (steps.size() != 1 || field<std::string_view>(steps[0], "type") != type) {
+    fail("the model 'WordPiece' is supported only with the {} '{}'", stage, type);
+  }
+  return steps[0];
+}
+
+std::unique_ptr<Tokenizer> read_word_piece(dom::object root, std::vector<AddedToken> added_tokens) {
+  constexpr int64_t kMostWordCharacters = 1024;  // The work for a word grows with their square.
+  only_step(root, "pre_tokenizer", "pretokenizers", "BertPreTokenizer");
+  const dom::object normalizer = only_step(root, "normalizer", "normalizers", "BertNormalizer");
+  const bool lowers = flag(normalizer, "lowercase");
+  const auto model = field<dom::object>(root, "model");
+  const auto word_characters = field<int64_t>(model, "max_input_chars_per_word");
+  if (word_characters < 0 || word_characters > kMostWordCharacters) {
+    fail("'max_input_chars_per_word' is outside 0 to {}", kMostWordCharacters);
+  }
+  WordPieceSettings settings{
+      .unknown_token = field<std::string_view>(model, "unk_token"),
+      .continuation = field<std::string_view>(model, "continuing_subword_prefix"),
+      .most_word_characters = static_cast<size_t>(word_characters),
+      .normalizer = {.cleans = flag(normalizer, "clean_text"),
+                     .separates_ideographs = flag(normalizer, "handle_chinese_chars"),
+                     .strips_accents = flag(normalizer, "strip_accents", lowers),
+                     .lowers = lowers},
+      .added_tokens = std::move(added_tokens)};
+  for (const auto [name, id] : field<dom::object>(model, "vocab")) {
+    settings.vocabulary.emplace_back(name, checked_id(as<int64_t>(id, name)));
+  }
+  return std::make_unique<WordPieceTokenizer>(settings);
+}
+
 std::unique_ptr<Tokenizer> read_tokenizer(dom::object root,
                                           const std::vector<AddedToken>& config_tokens) {
+  if (const auto model = optional_field<dom::object>(root, "model");
+      model && is_word_piece(*model)) {
+    return read_word_piece(root, read_added_tokens(root, config_tokens));
+  }
   TokenizerPipeline pipeline;
   for (const dom::object step : steps_of(root, "normalizer", "normalizers")) {
     read_normalizer(step, pipeline);
@@ -309,15 +368,7 @@ std::unique_ptr<Tokenizer> read_tokenizer(dom::object root,
   BpeModel model = read_model(field<dom::object>(root, "model"), byte_level);
   check_decoders(root);
   pipeline.opening_tokens = read_opening_tokens(root);
-
-  std::vector<AddedToken>& added = pipeline.added_tokens;
-  if (const auto list = optional_field<dom::array>(root, "added_tokens")) {
-    for (const dom::element element : *list) {
-      const auto token = as<dom::object>(element, "added_tokens");
-      added.push_back(read_added_token(token, field<int64_t>(token, "id")));
-    }
-  }
-  added.insert(added.end(), config_tokens.begin(), config_tokens.end());
+  pipeline.added_tokens = read_added_tokens(root, config_tokens);
   return std::make_unique<BpeTokenizer>(std::move(model), std::move(pipeline));
 }
 

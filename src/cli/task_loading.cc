@@ -1,0 +1,95 @@
+#include "cli/task_loading.h"
+
+#include <filesystem>
+
+#include "base/error.h"
+#include "cli/console.h"
+#include "cli/download_display.h"
+#include "engine/stopwatch.h"
+#include "hub/resolve.h"
+#include "tasks/open.h"
+
+namespace sloop::cli {
+namespace {
+
+std::filesystem::path fetch_parts(const std::string& name, hub::Parts parts) {
+  const auto settings = hub::Settings::from_environment();
+  DownloadDisplay display(settings);
+  return hub::resolve(name, parts, settings, display.observer());
+}
+
+bool is_local(const std::string& name) {
+  std::error_code unreadable;
+  return std::filesystem::exists(name, unreadable);
+}
+
+}  // namespace
+
+Task find_task(const OpenOptions& options) {
+  const std::string& name = options.model;
+  // A shape or a bare config file is a language model's. So is what opening will refuse.
+  if (is_local(name) ? !is_checkpoint(name) : name.find('/') == std::string::npos) {
+    return Task::chat;
+  }
+  return identify_task(*open_checkpoint(fetch_parts(name, {.text = !options.random_weights})),
+                       name);
+}
+
+std::unique_ptr<TaskModel> open_task(const OpenOptions& options, Task task, int queued_requests) {
+  const std::string& name = options.model;
+  TaskOptions task_options{.path = fetch_parts(name, {.text = true}),
+                           .random_weights = true,
+                           .format = options.format,
+                           .context_tokens = options.engine.context_tokens,
+                           .batch_rows = options.engine.prompt_rows,
+                           .queued_requests = queued_requests};
+  require_task(*open_checkpoint(task_options.path), name, task);
+  const auto open = [&] {
+    return open_task_model(task, {make_backend(options.backend), task_options});
+  };
+  if (!options.random_weights && !is_local(name)) {
+    // The weights may take long to come, so first see that they will be of use.
+    check_task_memory(options.backend, open()->info().planned_bytes);
+    task_options.path = fetch_parts(name, {.weights = true});
+  }
+  task_options.random_weights = options.random_weights;
+  return open();
+}
+
+void check_task_memory(const BackendOptions& device, size_t bytes) {
+  const DeviceInfo info = make_backend(device)->info();
+  if (const size_t available = usable_bytes(info); bytes > available) {
+    fail(
+        "{} of models do not fit the {} device, which has {} of memory available; --weights, "
+        "--max-context and --max-batch-tokens change what a model takes",
+        readable_bytes(static_cast<double>(bytes)), info.kind,
+        readable_bytes(static_cast<double>(available)));
+  }
+}
+
+void load_task(TaskModel& model, const OpenOptions& options) {
+  const Stopwatch stopwatch;
+  ProgressBar bar;
+  model.load([&](size_t done, size_t total) {
+    bar.show("loading", static_cast<double>(done) / static_cast<double>(total));
+  });
+  bar.erase();
+  const TaskInfo& info = model.info();
+  write_notice(fmt::format("loaded {} to {} ({}, {}{} weights) on the {} in {:.1f} s",
+                           options.model, words_for(info.task).verb, info.family,
+                           options.random_weights ? "random " : "", name_of(info.format),
+                           info.on_gpu ? "GPU" : "CPU", stopwatch.seconds()));
+  write_notice(fmt::format("memory: {} (weights {}) for inputs of {} tokens",
+                           readable_bytes(static_cast<double>(info.planned_bytes)),
+                           readable_bytes(static_cast<double>(info.weight_bytes)),
+                           info.context_tokens));
+}
+
+std::unique_ptr<TaskModel> start_task(const OpenOptions& options, Task task) {
+  std::unique_ptr<TaskModel> model = open_task(options, task);
+  check_task_memory(options.backend, model->info().planned_bytes);
+  load_task(*model, options);
+  return model;
+}
+
+}  // namespace sloop::cli

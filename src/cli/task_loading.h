@@ -1,0 +1,31 @@
+#pragma once
+
+// Opening and loading the models that are not chat models, while a person watches stderr.
+
+#include <cstddef>
+#include <memory>
+#include <string>
+
+#include "cli/opened_model.h"
+#include "tasks/task_model.h"
+
+namespace sloop::cli {
+
+// It may download the model's small files.
+Task find_task(const OpenOptions& options);
+
+// Downloads what is missing and checks every file. Fails, naming the right command, for a model
+// that states another task.
+std::unique_ptr<TaskModel> open_task(const OpenOptions& options, Task task,
+                                     int queued_requests = 0);
+
+// Fails, with the numbers, if that much does not fit the device.
+void check_task_memory(const BackendOptions& device, size_t bytes);
+
+// The slow part.
+void load_task(TaskModel& model, const OpenOptions& options);
+
+// All three, for a command that runs one model.
+std::unique_ptr<TaskModel> start_task(const OpenOptions& options, Task task);
+
+}  // namespace sloop::cli
