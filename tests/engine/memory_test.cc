@@ -81,6 +81,7 @@ class SizedDevice final : public Backend {
   void join_hidden(const JoinHidden&) override { unused(); }
   void carry_hidden(const CarryHidden&) override { unused(); }
   void stage_drafts(const StageDrafts&) override { unused(); }
+  void experts(const Experts&) override { unused(); }
   void normalize(const Normalize&) override { unused(); }
   void gather_rows(const GatherRows&) override { unused(); }
   void pool(const Pool&) override { unused(); }
