@@ -54,16 +54,16 @@ Value content_value(const std::vector<ContentPart>& content, bool reads_parts) {
 
 // Templates want a mapping. A client cannot repair arguments that a token limit cut short, so
 // whatever is not an object is shown as one argument.
-Value arguments_value(std::string_view json) {
+Value arguments_value(std::string_view text) {
   Dict wrapped;
   try {
-    if (Value arguments = jinja::value_from_json(json, "arguments"); arguments.is<Dict>()) {
+    if (Value arguments = jinja::value_from_json(text, "arguments"); arguments.is<Dict>()) {
       return arguments;
     }
   } catch (const Error&) {
     // Not JSON.
   }
-  set_if_given(wrapped, "arguments", json);
+  set_if_given(wrapped, "arguments", text);
   return wrapped;
 }
 

@@ -28,7 +28,7 @@ class CompletionJob {
                 CompletionRequest request);
 
   // The grammar that the replies must follow, or empty. constrain() takes it once compiled.
-  [[nodiscard]] const std::string& grammar() const { return grammar_; }
+  [[nodiscard]] const Grammar& grammar() const { return grammar_; }
   void constrain(const CompiledGrammar& grammar);
 
   // The tag of each is the index of its reply. They are taken once.
@@ -66,7 +66,7 @@ class CompletionJob {
   CompletionRequest request_;
   std::vector<Request> requests_;
   std::vector<Reply> replies_;
-  std::string grammar_;
+  Grammar grammar_;
   ConstraintEnds ends_;
   Usage timings_;
   size_t unfinished_ = 0;

@@ -92,9 +92,11 @@ Role read_role(const Value& message) {
 using PartKind = ContentPart::Kind;
 
 const std::map<std::string_view, PartKind> kPartKinds = {
-    {"text", PartKind::text},       {"refusal", PartKind::text},    {"image", PartKind::image},
-    {"image_url", PartKind::image}, {"video", PartKind::video},     {"video_url", PartKind::video},
-    {"audio", PartKind::audio},     {"audio_url", PartKind::audio}, {"input_audio", PartKind::audio}};
+    {"text", PartKind::text},        {"refusal", PartKind::text},
+    {"image", PartKind::image},      {"image_url", PartKind::image},
+    {"video", PartKind::video},      {"video_url", PartKind::video},
+    {"audio", PartKind::audio},      {"audio_url", PartKind::audio},
+    {"input_audio", PartKind::audio}};
 
 ContentPart read_part(const Value& part) {
   const std::string type = required_text(part, "type");

@@ -1,6 +1,9 @@
 """Whatever a grammar allows is valid by jsonschema, and what a model would write is allowed."""
 
+import itertools
 import json
+import random
+import re
 
 import pytest
 from jsonschema import Draft202012Validator
@@ -12,7 +15,7 @@ from tests.text.driver import DriverError
 
 # What ends a string, a number, a list or a call, in one markup or another.
 PHRASES = ['"', ",", "}", "]", ", ", "\n</parameter>\n", "</function>", "</param>", "]]>", '<|"|>']
-PHRASES += ["\n</tool_call>", "@", ".", ":", '"}', END]
+PHRASES += ["\n</tool_call>", "@", ".", ":", '"}', ".txt", END]
 NOW = tool("now", {})
 
 
@@ -25,7 +28,7 @@ def wander(model, count, **request):
     phrases = [model.encode(phrase) for phrase in PHRASES]
     replies = [model(seed=seed, phrases=phrases, step=100, **request) for seed in range(count)]
     finished = [reply for reply in replies if reply.ending != "length"]
-    assert len(finished) >= count / 2
+    assert len(finished) >= count / 2, model.decode(replies[0].ids)
     return finished
 
 
@@ -93,6 +96,46 @@ def test_16_thinking_stays_free(model_of, family, close):
     assert model(seed=1, phrases=phrases, **request).ending == "stop_token"
 
 
+def random_pattern(rng, depth):
+    def item():
+        atom = f"({random_pattern(rng, depth - 1)})" if depth else rng.choice("ab")
+        return atom + rng.choice(
+            ["", "?", "*", "+", "{2}", "{0,}", "{1,}", "{2,}", "{0,2}", "{1,2}"]
+        )
+
+    branches = ["".join(item() for _ in range(rng.randint(1, 2))) for _ in range(rng.randint(1, 2))]
+    return "|".join(branches)
+
+
+def test_a_pattern_allows_what_python_matches(model_of):
+    model, rng = model_of("no_tools"), random.Random(0)
+    texts = ["".join(text) for size in range(5) for text in itertools.product("ab", repeat=size)]
+    for pattern in ["(ab+)?", "(a+b)?", *(random_pattern(rng, 1) for _ in range(100))]:
+        schema = within("string", pattern=f"^({pattern})$")
+        for text in texts:
+            fits = model(f'"{text}"{END}', schema=schema).fits
+            assert fits == bool(re.fullmatch(pattern, text)), (pattern, text)
+
+
+def test_a_number_is_spelled_as_in_json(model_of):
+    model = model_of("no_tools")
+    texts = ["0", "-0.70", "1e-5", "12.5E3", "07", "00", "1.", ".5", "1e", "+1"]
+    assert [text for text in texts if model(text + END, schema={"type": "number"}).fits] == texts[
+        :4
+    ]
+
+
+@pytest.mark.parametrize("family", ["qwen_tags", "qwen_json", "minicpm"])
+def test_a_strings_length_is_held_to_the_character(model_of, family):
+    model = model_of(family)
+    tools = [tool("note", {"text": within("string", minLength=4, maxLength=12)}, strict=True)]
+    for length in range(1, 16):
+        # MiniCPM's template puts CDATA around a line break, as its grammar does around these.
+        text = "\nthe café 世界 quick"[:length]
+        output = written(model, family, [("note", {"text": text})]) + END
+        assert model(output, tools=tools).fits == (4 <= length <= 12), text
+
+
 def test_an_answer_may_be_laid_out_but_not_padded_for_ever(model_of):
     model = model_of("no_tools")
     value = {"a": [1, {"b": "é\n"}], "c": {}}
@@ -138,7 +181,7 @@ def test_16_what_cannot_be_enforced_is_named(model_of):
         ({"$ref": "other.json"}, r'"\$ref"'),
         ({"$ref": "#"}, r'"\$ref"'),
         (record(a=1), "a schema"),
-        (nested(110), "too deep"),
+        (nested(110), "too deep|nests deeper"),
         (doubling(40), "too (deep|large)"),
         ({"enum": [f"value {n}" for n in range(90_000)]}, "too large"),
         (

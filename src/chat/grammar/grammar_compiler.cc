@@ -9,13 +9,20 @@
 #include <utility>
 
 #include "base/error.h"
+#include "chat/grammar/matcher.h"
 
 namespace sloop {
 
 struct CompiledGrammar {
-  std::string source;
-  xgrammar::CompiledGrammar compiled;
-  size_t bytes;
+  Grammar source;
+  xgrammar::CompiledGrammar exact;
+  std::optional<xgrammar::CompiledGrammar> uncounted;
+  std::shared_ptr<const TokenShapes> shapes;
+
+  [[nodiscard]] size_t bytes() const {
+    return source.rules.size() + source.uncounted_rules.size() + exact.MemorySizeBytes() +
+           (uncounted ? uncounted->MemorySizeBytes() : 0);
+  }
 };
 
 namespace {
@@ -44,9 +51,10 @@ std::string reason_of(const std::exception& error) {
 
 class GrammarConstraint final : public Constraint {
  public:
-  GrammarConstraint(const xgrammar::CompiledGrammar& grammar, ConstraintEnds ends)
-      : matcher_(grammar),
-        vocabulary_(grammar.GetTokenizerInfo()),
+  GrammarConstraint(const CompiledGrammar& grammar, ConstraintEnds ends)
+      : shapes_(grammar.shapes),
+        matcher_(grammar.exact, grammar.uncounted, *shapes_),
+        vocabulary_(grammar.exact.GetTokenizerInfo()),
         ends_(std::move(ends)),
         tokens_(vocabulary_.GetVocabSize()),
         allowed_(xgrammar::GetBitmaskSize(tokens_)),
@@ -56,13 +64,13 @@ class GrammarConstraint final : public Constraint {
     if (is_reasoning_) {
       std::ranges::fill(allowed_, ~0U);
     } else {
-      fill_from_grammar();
+      matcher_.fill_mask(allowed_);
     }
     if (const int used = tokens_ % 32; used != 0) {
       allowed_.back() &= (1U << used) - 1;
     }
     for (const int32_t token : ends_.reply) {
-      if (token >= 0 && token < tokens_ && (is_reasoning_ || matcher_.IsCompleted())) {
+      if (token >= 0 && token < tokens_ && (is_reasoning_ || matcher_.may_end())) {
         const uint32_t bit = 1U << (token % 32);
         allowed_[token / 32] =
             is_reasoning_ ? allowed_[token / 32] & ~bit : allowed_[token / 32] | bit;
@@ -79,14 +87,14 @@ class GrammarConstraint final : public Constraint {
       is_reasoning_ = token != ends_.reasoning;
       return true;
     }
-    const bool accepted = has_text(token) && matcher_.AcceptToken(token);
+    const bool accepted = has_text(token) && matcher_.accept(token);
     matched_ += accepted ? 1 : 0;
     return accepted;
   }
 
   void rewind(int tokens) override {
     const int matched = std::min(tokens, matched_);
-    matcher_.Rollback(matched);
+    matcher_.rewind(matched);
     matched_ -= matched;
     is_reasoning_ = is_reasoning_ || tokens > matched;
   }
@@ -97,17 +105,8 @@ class GrammarConstraint final : public Constraint {
     return token >= 0 && token < tokens_ && !vocabulary_.GetDecodedVocab()[token].empty();
   }
 
-  void fill_from_grammar() {
-    auto words = static_cast<int64_t>(allowed_.size());
-    DLTensor tensor = {.data = allowed_.data(),
-                       .device = {kDLCPU, 0},
-                       .ndim = 1,
-                       .dtype = xgrammar::GetBitmaskDLType(),
-                       .shape = &words};
-    matcher_.FillNextTokenBitmask(&tensor);
-  }
-
-  xgrammar::GrammarMatcher matcher_;
+  std::shared_ptr<const TokenShapes> shapes_;
+  Matcher matcher_;
   xgrammar::TokenizerInfo vocabulary_;
   ConstraintEnds ends_;
   int tokens_;
@@ -122,6 +121,7 @@ struct GrammarCompiler::State {
   std::function<Vocabulary()> make_vocabulary;
   std::once_flag once;
   std::optional<xgrammar::GrammarCompiler> compiler;
+  std::shared_ptr<const TokenShapes> shapes;
 
   std::mutex mutex;
   std::list<std::shared_ptr<const CompiledGrammar>> kept;  // The one used last is first.
@@ -135,7 +135,7 @@ GrammarCompiler::GrammarCompiler(std::function<Vocabulary()> make_vocabulary)
 
 GrammarCompiler::~GrammarCompiler() = default;
 
-std::shared_ptr<const CompiledGrammar> GrammarCompiler::find(const std::string& grammar) {
+std::shared_ptr<const CompiledGrammar> GrammarCompiler::find(const Grammar& grammar) {
   const std::lock_guard lock(state_->mutex);
   auto& kept = state_->kept;
   const auto found = std::ranges::find(kept, grammar, &CompiledGrammar::source);
@@ -146,36 +146,41 @@ std::shared_ptr<const CompiledGrammar> GrammarCompiler::find(const std::string& 
   return kept.front();
 }
 
-std::shared_ptr<const CompiledGrammar> GrammarCompiler::compile(const std::string& grammar) {
+std::shared_ptr<const CompiledGrammar> GrammarCompiler::compile(const Grammar& grammar) {
   if (auto known = find(grammar)) {
     return known;
   }
   State& state = *state_;
   std::call_once(state.once, [&] {
-    state.compiler.emplace(describe(state.make_vocabulary()), kCompilerThreads, true,
-                           kMaxSharedBytes);
+    const Vocabulary vocabulary = state.make_vocabulary();
+    state.compiler.emplace(describe(vocabulary), kCompilerThreads, true, kMaxSharedBytes);
+    state.shapes = std::make_shared<TokenShapes>(vocabulary);
   });
   std::shared_ptr<const CompiledGrammar> result;
   try {
-    const xgrammar::CompiledGrammar compiled = state.compiler.value().CompileGrammar(grammar);
-    result = std::make_shared<CompiledGrammar>(
-        CompiledGrammar{grammar, compiled, grammar.size() + compiled.MemorySizeBytes()});
+    xgrammar::GrammarCompiler& compiler = state.compiler.value();
+    CompiledGrammar compiled = {
+        .source = grammar, .exact = compiler.CompileGrammar(grammar.rules), .shapes = state.shapes};
+    if (!grammar.uncounted_rules.empty()) {
+      compiled.uncounted = compiler.CompileGrammar(grammar.uncounted_rules);
+    }
+    result = std::make_shared<CompiledGrammar>(std::move(compiled));
   } catch (const std::runtime_error& error) {
     fail("the grammar does not compile: {}", reason_of(error));
   }
 
   const std::lock_guard lock(state.mutex);
   state.kept.push_front(result);
-  state.kept_bytes += result->bytes;
+  state.kept_bytes += result->bytes();
   while (state.kept_bytes > kMaxKeptBytes || state.kept.size() > kMaxKeptGrammars) {
-    state.kept_bytes -= state.kept.back()->bytes;
+    state.kept_bytes -= state.kept.back()->bytes();
     state.kept.pop_back();
   }
   return result;
 }
 
 std::shared_ptr<Constraint> make_constraint(const CompiledGrammar& grammar, ConstraintEnds ends) {
-  return std::make_shared<GrammarConstraint>(grammar.compiled, std::move(ends));
+  return std::make_shared<GrammarConstraint>(grammar, std::move(ends));
 }
 
 std::optional<std::string> find_fault(const std::string& expression) {

@@ -1,6 +1,6 @@
 #pragma once
 
-// All that touches xgrammar.
+// With matcher.h, all that touches xgrammar.
 
 #include <cstdint>
 #include <functional>
@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "chat/grammar/grammar.h"
 #include "engine/constraint.h"
 
 namespace sloop {
@@ -27,8 +28,8 @@ class GrammarCompiler {
   ~GrammarCompiler();
 
   // Null if it is not kept. Never waits for a compile().
-  std::shared_ptr<const CompiledGrammar> find(const std::string& grammar);
-  std::shared_ptr<const CompiledGrammar> compile(const std::string& grammar);
+  std::shared_ptr<const CompiledGrammar> find(const Grammar& grammar);
+  std::shared_ptr<const CompiledGrammar> compile(const Grammar& grammar);
 
  private:
   struct State;

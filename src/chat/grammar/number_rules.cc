@@ -174,8 +174,8 @@ std::string number_rule(Rules& rules, const Value& schema, bool integer) {
   }
   if (!lower && !upper) {
     const std::string fraction =
-        fmt::format(R"((\\.[0-9]{{1,{}}})?([eE][+-]?[0-9]{{1,2}})?)", kMaxDecimals);
-    return rules.add(fmt::format(R"(Regex("-?(0|[1-9][0-9]{{0,{}}}){}"))", kMaxDigits - 1,
+        fmt::format(R"(("." [0-9]{{1,{}}})? ([eE] [+-]? [0-9]{{1,2}})?)", kMaxDecimals);
+    return rules.add(fmt::format(R"("-"? ("0" | [1-9] [0-9]{{0,{}}}) {})", kMaxDigits - 1,
                                  decimals > 0 ? fraction : ""));
   }
 

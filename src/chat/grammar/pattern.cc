@@ -92,6 +92,57 @@ States count_states(std::string_view pattern) {
   return groups.back();
 }
 
+// Keeps an atom that takes nearly any letter from the start of `end_mark`, and from the spaces
+// beyond ASCII, which xgrammar does not count as such.
+std::string narrowed(std::string_view atom, std::string_view end_mark) {
+  constexpr std::string_view kWideSpaces =
+      R"(\u0085\u00a0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000\ufeff)";
+  if (atom == ".") {
+    atom = R"([^\u2028\u2029])";
+  } else if (atom == R"(\S)") {
+    atom = R"([^\s])";
+  } else if (!atom.starts_with("[^")) {
+    return std::string(atom);
+  }
+  std::string barred(atom.find(R"(\s)") != std::string_view::npos ? kWideSpaces : "");
+  if (!end_mark.empty()) {
+    barred += fmt::format("\\u{:04x}", static_cast<int>(end_mark.front()));
+  }
+  // A hyphen that opened the class must not make a range with these.
+  return fmt::format("[^{}{}{}", barred, atom.starts_with("[^-") ? "\\" : "", atom.substr(2));
+}
+
+// xgrammar lets too much through "(...)?" and "(...){n,}" if the group starts or ends in a
+// repetition: it finds "b" in "(ab+)?". This says the same in forms that it gets right.
+std::string with_safe_repeats(std::string_view pattern, std::string_view end_mark) {
+  Scanner input = {.text = pattern, .ended = true};
+  std::string safe;
+  std::vector<size_t> openings;
+  while (!input.exhausted()) {
+    const size_t begin = input.position;
+    if (input.took("(")) {
+      openings.push_back(safe.size());
+      safe += '(';
+    } else if (!openings.empty() && input.took(")")) {
+      Scanner ahead = input;
+      const std::string_view counts = ahead.took("{") ? ahead.take_until_any("}") : "";
+      if (counts.ends_with(',') && ahead.took("}")) {
+        const std::string_view least = counts.substr(0, counts.size() - 1);
+        safe.insert(openings.back(), "(");
+        safe += least == "0" ? ")*)" : fmt::format(")+){{{}}}", least);
+        input = ahead;
+      } else {
+        safe += input.took("?") ? "){0,1}" : ")";
+      }
+      openings.pop_back();
+    } else {
+      take_atom(input);
+      safe += narrowed(pattern.substr(begin, input.position - begin), end_mark);
+    }
+  }
+  return safe;
+}
+
 }  // namespace
 
 std::optional<std::string> pattern_of_format(std::string_view format) {
@@ -111,7 +162,8 @@ std::optional<std::string> pattern_of_format(std::string_view format) {
       {"duration", fmt::format("P({0}W|({0}Y({0}M({0}D)?)?|{0}M({0}D)?|{0}D)({1})?|{1})", "[0-9]+",
                                "T([0-9]+H([0-9]+M([0-9]+S)?)?|[0-9]+M([0-9]+S)?|[0-9]+S)")},
       {"email", fmt::format(R"({0}(\.{0})*@{1}(\.{1})+)", "[a-zA-Z0-9_+-]+", label)},
-      {"hostname", fmt::format(R"({0}(\.{0})*)", label)},
+      {"hostname",
+       fmt::format(R"({0}(\.{0}){{0,5}})", "[a-zA-Z0-9]([a-zA-Z0-9-]{0,38}[a-zA-Z0-9])?")},
       {"ipv4", fmt::format(R"({0}(\.{0}){{3}})", octet)},
       {"ipv6", fmt::format("{0}(:{0}){{7}}|({0}(:{0}){{0,3}})?::({0}(:{0}){{0,2}})?", group)},
       {"uuid", "[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"},
@@ -122,18 +174,19 @@ std::optional<std::string> pattern_of_format(std::string_view format) {
   return pattern != patterns.end() ? std::optional(pattern->second) : std::nullopt;
 }
 
-std::string pattern_rule(Rules& rules, std::string_view pattern) {
+std::string pattern_rule(Rules& rules, std::string_view pattern, std::string_view end_mark) {
   if (pattern.size() > kMaxPatternBytes) {
     fail("\"pattern\" is longer than {} bytes", kMaxPatternBytes);
   }
   const std::string whole = whole_pattern(pattern);
-  const std::string body = fmt::format("Regex({}, json_string=true)", literal(whole));
   States states;
   try {
     states = count_states(whole);
   } catch (const Error& error) {
     fail("\"pattern\" cannot be enforced: {}", error.what());
   }
+  const std::string body =
+      fmt::format("Regex({}, json_string=true)", literal(with_safe_repeats(whole, end_mark)));
   return rules.add_once(body, [&](const std::string& name) {
     constexpr size_t kNarrowPerWide = 32;
     rules.count_wide_states(1 + states.wide + states.all / kNarrowPerWide);

@@ -99,7 +99,7 @@ std::string body_rule(Rules& rules, const ReplyDemands& demands, bool with_loose
          (parallel ? "" : R"( "\n"?)");
 }
 
-std::string write(const ReplyDemands& demands, bool with_loose_schemas) {
+Grammar write(const ReplyDemands& demands, bool with_loose_schemas) {
   Rules rules;
   std::string root;
   if (!demands.spelled_close.empty()) {
@@ -107,7 +107,7 @@ std::string write(const ReplyDemands& demands, bool with_loose_schemas) {
   }
   root += demands.follows_reasoning ? R"( ("\n" "\n"?)? )" : "";
   rules.define("root", root + body_rule(rules, demands, with_loose_schemas));
-  return rules.text();
+  return rules.grammar();
 }
 
 }  // namespace
@@ -126,7 +126,7 @@ bool is_constrained(const OutputFormat& output, const ToolChoice& choice, const 
                                    std::ranges::any_of(tools.all(), &Tool::strict)));
 }
 
-std::string write_reply_grammar(const ReplyDemands& demands) {
+Grammar write_reply_grammar(const ReplyDemands& demands) {
   try {
     // A call that is forced follows its schema, strict or not, as far as that can be done.
     return write(demands, demands.choice->mode == Mode::required);

@@ -6,6 +6,7 @@
 #include "chat/calls/call_markup.h"
 #include "chat/calls/tool_set.h"
 #include "chat/completion.h"
+#include "chat/grammar/grammar.h"
 
 namespace sloop {
 
@@ -23,7 +24,7 @@ struct ReplyDemands {
 // Whether the reply needs a grammar. Fails for a choice that the tools do not allow.
 bool is_constrained(const OutputFormat& output, const ToolChoice& choice, const ToolSet& tools);
 
-// The grammar in EBNF. Throws SchemaError.
-std::string write_reply_grammar(const ReplyDemands& demands);
+// Throws SchemaError.
+Grammar write_reply_grammar(const ReplyDemands& demands);
 
 }  // namespace sloop

@@ -17,6 +17,11 @@ std::string Rules::add(const std::string& body) {
   return add_once(body, [&](const std::string& name) { define(name, body); });
 }
 
+std::string Rules::add_counted(const std::string& body, const std::string& uncounted_body) {
+  has_counted_ = true;
+  return add_once(body, [&](const std::string& name) { define(name, body, uncounted_body); });
+}
+
 std::string Rules::add_once(const std::string& key,
                             const std::function<void(const std::string&)>& write) {
   if (const auto known = names_.find(key); known != names_.end()) {
@@ -35,19 +40,19 @@ std::string Rules::reserve_name() {
   return fmt::format("rule{}_", name_count_);
 }
 
-void Rules::define(std::string_view name, std::string_view body) {
+void Rules::define(std::string_view name, std::string_view body, std::string_view uncounted_body) {
   const std::string line = fmt::format("{} ::= {}\n", name, body);
   if (text_.size() + line.size() > kMaxBytes) {
     fail("the schema is too large: its grammar has more than {} bytes", kMaxBytes);
   }
   text_ += line;
+  uncounted_text_ += fmt::format("{} ::= {}\n", name, uncounted_body);
 }
 
 void Rules::count_wide_states(size_t states) {
   wide_states_ += states;
   if (wide_states_ > kMaxWideStates) {
-    fail(R"(the schema is too large: it has too many different "pattern", "minLength" and )"
-         R"("maxLength" limits, or too long ones)");
+    fail(R"(the schema is too large: it has too many different "pattern"s, or too long ones)");
   }
 }
 

@@ -26,13 +26,19 @@ std::string json_string_rest(Rules& rules) {
   });
 }
 
-std::string counted_text(Rules& rules, const StringSyntax& syntax, int64_t least,
-                         std::optional<int64_t> most) {
+std::string counted_string(Rules& rules, const StringSyntax& syntax, const std::string& counts) {
+  if (syntax.forbidden.empty()) {
+    const std::string character = rules.add(R"([^"\\\x00-\x1f] | )" + json_escape(rules));
+    return rules.add_counted(fmt::format(R"("\"" {}{} "\"")", character, counts),
+                             R"("\"" )" + json_string_rest(rules));
+  }
   const std::string character =
-      syntax.forbidden.empty()
-          ? rules.add(R"([^"\\\x00-\x1f] | )" + json_escape(rules))
-          : fmt::format("[^\\x{:02x}]", static_cast<int>(syntax.forbidden.front()));
-  return rules.add(character + repetition(least, most));
+      fmt::format("[^\\x{:02x}]", static_cast<int>(syntax.forbidden.front()));
+  const auto enclosed = [&](const std::string& text) {
+    return fmt::format("{} {} {}", literal(syntax.open), text, literal(syntax.close));
+  };
+  // With a rule for the character, xgrammar does not compile a mask for each count.
+  return rules.add_counted(enclosed(rules.add(character) + counts), enclosed(character + "*"));
 }
 
 }  // namespace
@@ -56,14 +62,16 @@ std::string string_rule(Rules& rules, const Value& schema, const StringSyntax& s
          own != nullptr ? "pattern" : "format");
   }
 
-  if (!pattern && !is_counted && syntax.forbidden.empty()) {
+  if (is_counted) {
+    return counted_string(rules, syntax, repetition(least, most));
+  }
+  if (!pattern && syntax.forbidden.empty()) {
     return R"("\"" )" + json_string_rest(rules);
   }
-  const std::string text = pattern      ? pattern_rule(rules, *pattern)
-                           : is_counted ? counted_text(rules, syntax, least, most)
-                                        : rules.add(text_without(syntax.forbidden));
+  const std::string text = pattern ? pattern_rule(rules, *pattern, syntax.forbidden)
+                                   : rules.add(text_without(syntax.forbidden));
   std::string quoted = fmt::format("{} {} {}", literal(syntax.open), text, literal(syntax.close));
-  if (syntax.needs_quotes.empty() || pattern || is_counted) {
+  if (syntax.needs_quotes.empty() || pattern) {
     return quoted;
   }
   const std::string barred = literal(syntax.needs_quotes);
