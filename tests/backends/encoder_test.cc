@@ -19,8 +19,9 @@ Tensor on_host(std::vector<float>& values, int columns) {
 
 class EncoderTest : public BackendTest {
  protected:
+  // For F32, that of a sum of some thousand terms.
   [[nodiscard]] double tolerance() {
-    return backend().activation_type() == ScalarType::f32 ? 2e-6 : 4e-3;
+    return backend().activation_type() == ScalarType::f32 ? 5e-6 : 4e-3;
   }
 
   void expect_rows(const Tensor& output, const std::vector<float>& expected) {
@@ -126,7 +127,7 @@ TEST_P(EncoderTest, PoolsRanges) {
 
 // A product with the number 1 leaves only the curve. The two forms differ by up to 5e-4.
 TEST_P(EncoderTest, TellsTheFormsOfGeluApart) {
-  std::vector<float> inputs = {-3e4F, -40, 40, 3e4F};
+  std::vector<float> inputs = {-0x1p15F, -40, 40, 0x1p15F};
   for (int step = -128; step <= 128; ++step) {
     inputs.push_back(static_cast<float>(step) / 16);
   }

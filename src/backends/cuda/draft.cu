@@ -8,7 +8,7 @@ namespace {
 
 constexpr int kThreads = 256;
 // A row is joined by one block, whose time is the number of trips that each thread makes to memory.
-constexpr int kJoinThreads = 512;
+constexpr int kJoinThreads = 1024;
 constexpr int kJoinBatch = 5;
 
 __device__ __forceinline__ int own_column() {
@@ -27,22 +27,39 @@ __global__ void copy_kernel(const CopyRows op) {
   }
 }
 
-// What one column brings to a joined row, before the factors of the norms.
-struct JoinColumn {
-  float embedding = 0;
-  float hidden = 0;
-  float final_weight = 0;
+// What some columns bring to a joined row, before the factors of the norms. They are loaded with no
+// branch between them, and so in one trip.
+struct JoinColumns {
+  float embedding[kJoinBatch];
+  float hidden[kJoinBatch];
+  float final_weight[kJoinBatch];
+  float embedding_weight[kJoinBatch];
+  float hidden_weight[kJoinBatch];
 
-  __device__ JoinColumn(const JoinHidden& op, const Segment& segment, int row, int column) {
-    if (column >= op.hidden.columns) {
-      return;
+  // Those past the width hold zeros in `embedding` and `hidden`.
+  __device__ JoinColumns(const JoinHidden& op, const Segment& segment, int row, int first) {
+    const int width = op.hidden.columns;
+    const bool is_carried = op.carried != nullptr && row == segment.first_row;
+    const Bf16* states = op.hidden.row<Bf16>(op.carried == nullptr || is_carried ? row : row - 1);
+    const float* carried = is_carried && segment.cached_tokens > 0
+                               ? op.carried + int64_t{segment.sequence} * width
+                               : nullptr;
+#pragma unroll
+    for (int index = 0; index < kJoinBatch; ++index) {
+      const int column = min(first + index * kJoinThreads, width - 1);
+      const float state = __bfloat162float(states[column]);
+      const float earlier = carried != nullptr ? carried[column] : 0.0F;
+      hidden[index] = is_carried ? earlier : state;
+      embedding[index] = __bfloat162float(op.embeddings.row<Bf16>(row)[column]);
+      final_weight[index] = op.final_norm.weight[column];
+      embedding_weight[index] = op.embedding_norm.weight[column];
+      hidden_weight[index] = op.hidden_norm.weight[column];
     }
-    embedding = __bfloat162float(op.embeddings.row<Bf16>(row)[column]);
-    final_weight = op.final_norm.weight[column];
-    if (op.carried == nullptr || row > segment.first_row) {
-      hidden = __bfloat162float(op.hidden.row<Bf16>(op.carried == nullptr ? row : row - 1)[column]);
-    } else if (segment.cached_tokens > 0) {
-      hidden = op.carried[int64_t{segment.sequence} * op.hidden.columns + column];
+#pragma unroll
+    for (int index = 0; index < kJoinBatch; ++index) {
+      const bool inside = first + index * kJoinThreads < width;
+      hidden[index] = inside ? hidden[index] : 0.0F;
+      embedding[index] = inside ? embedding[index] : 0.0F;
     }
   }
 };
@@ -58,13 +75,20 @@ __global__ void __launch_bounds__(kJoinThreads) join_kernel(const JoinHidden op)
   begin_kernel();
 
   float squares[3] = {};
-#pragma unroll kJoinBatch
-  for (int column = static_cast<int>(threadIdx.x); column < width; column += kJoinThreads) {
-    const JoinColumn values(op, segment, row, column);
-    const float weighted = values.hidden * values.final_weight;
-    squares[0] = fmaf(values.embedding, values.embedding, squares[0]);
-    squares[1] = fmaf(values.hidden, values.hidden, squares[1]);
-    squares[2] = fmaf(weighted, weighted, squares[2]);
+  const auto own_first = static_cast<int>(threadIdx.x);
+  const JoinColumns leading(op, segment, row, own_first);
+  const auto columns_from = [&](int first) {
+    return first == own_first ? leading : JoinColumns(op, segment, row, first);
+  };
+  for (int first = own_first; first < width; first += kJoinThreads * kJoinBatch) {
+    const JoinColumns values = columns_from(first);
+#pragma unroll
+    for (int index = 0; index < kJoinBatch; ++index) {
+      const float weighted = values.hidden[index] * values.final_weight[index];
+      squares[0] = fmaf(values.embedding[index], values.embedding[index], squares[0]);
+      squares[1] = fmaf(values.hidden[index], values.hidden[index], squares[1]);
+      squares[2] = fmaf(weighted, weighted, squares[2]);
+    }
   }
 #pragma unroll
   for (int sum = 0; sum < 3; ++sum) {
@@ -80,13 +104,18 @@ __global__ void __launch_bounds__(kJoinThreads) join_kernel(const JoinHidden op)
       final_factor * rsqrtf(mean(2) * final_factor * final_factor + op.hidden_norm.epsilon);
 
   Bf16* __restrict__ output = op.output.row<Bf16>(row);
-#pragma unroll kJoinBatch
-  for (int column = static_cast<int>(threadIdx.x); column < width; column += kJoinThreads) {
-    const JoinColumn values(op, segment, row, column);
-    output[column] =
-        __float2bfloat16(values.embedding * embedding_factor * op.embedding_norm.weight[column]);
-    output[width + column] = __float2bfloat16(values.hidden * values.final_weight * hidden_factor *
-                                              op.hidden_norm.weight[column]);
+  for (int first = own_first; first < width; first += kJoinThreads * kJoinBatch) {
+    const JoinColumns values = columns_from(first);
+#pragma unroll
+    for (int index = 0; index < kJoinBatch; ++index) {
+      if (const int column = first + index * kJoinThreads; column < width) {
+        output[column] = __float2bfloat16(values.embedding[index] * embedding_factor *
+                                          values.embedding_weight[index]);
+        output[width + column] =
+            __float2bfloat16(values.hidden[index] * values.final_weight[index] * hidden_factor *
+                             values.hidden_weight[index]);
+      }
+    }
   }
 }
 

@@ -107,6 +107,17 @@ __device__ __forceinline__ void copy_box(uint32_t destination, const void* tenso
       : "memory");
 }
 
+// The same, for bytes that are read once.
+__device__ __forceinline__ void stream_box(uint32_t destination, const void* tensor_map,
+                                           int3 corner, const Barrier& barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
+      "[%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(destination),
+      "l"(tensor_map), "r"(corner.x), "r"(corner.y), "r"(corner.z), "r"(barrier.address()),
+      "l"(streaming_policy())
+      : "memory");
+}
+
 template <int Registers>
 __device__ __forceinline__ void shrink_registers() {
   asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Registers));

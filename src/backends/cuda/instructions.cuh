@@ -95,7 +95,36 @@ __device__ __forceinline__ void copy_async_if(bool wanted, uint32_t destination,
       : "memory");
 }
 
-// The same, but reads only the first `bytes` and writes zeros for the rest.
+// For bytes that are read once. L2 gives them up first, and so keeps the code and the small tensors
+// that every layer needs. A miss of either is on the critical path.
+__device__ __forceinline__ uint64_t streaming_policy() {
+  uint64_t policy = 0;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  return policy;
+}
+
+// copy_async_if() with that policy, on the one architecture where it has been run.
+// `destination` must be a constant away from a result of whole_address().
+__device__ __forceinline__ void stream_async_if(bool wanted, uint32_t destination,
+                                                const void* source) {
+#if __CUDA_ARCH__ == 900
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %2, 0;"
+      " @p cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %3; }" ::"r"(destination),
+      "l"(source), "r"(int{wanted}), "l"(streaming_policy())
+      : "memory");
+#else
+  copy_async_if(wanted, destination, source);
+#endif
+}
+
+// The same address, in one register. Given a cache policy, ptxas 13.0 writes an illegal instruction
+// for a copy whose destination it has split into a lane's part and a warp's.
+__device__ __forceinline__ uint32_t whole_address(uint32_t address) {
+  return min(address, uint32_t{INT32_MAX});
+}
+
+// As copy_async(), but reads only the first `bytes` and writes zeros for the rest.
 __device__ __forceinline__ void copy_async(uint32_t destination, const void* source, int bytes) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(destination), "l"(source),
                "r"(bytes)

@@ -100,7 +100,7 @@ void multiply_panel(FloatRows input, int rows, const typename Panel::Element* pa
     strips[row] = {load(sums.row(row)), load(sums.row(row) + kLanes)};
   }
   for (int step = 0; step < steps; ++step, panel += kPanelWidth) {
-    prefetch(panel + kPrefetchDistance / sizeof(*panel), 1);
+    prefetch(reinterpret_cast<const std::byte*>(panel) + kPrefetchDistance, 1);
     const Strip weights = Panel::load_step(panel);
     for (int row = 0; row < Rows; ++row) {
       const Floats factor = broadcast(input.row(row)[step]);

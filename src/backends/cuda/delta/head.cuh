@@ -106,7 +106,7 @@ struct HeadState {
     Strip strip;
 #pragma unroll
     for (int half = 0; half < 2 * kHeadTiles; ++half) {
-      const float4 values = matrix[index][half][lane_index()];
+      const float4 values = __ldcs(&matrix[index][half][lane_index()]);
       strip.tiles[half / 2].pairs[half % 2 * 2] = {values.x, values.y};
       strip.tiles[half / 2].pairs[half % 2 * 2 + 1] = {values.z, values.w};
     }
@@ -124,7 +124,8 @@ struct HeadState {
 #pragma unroll
     for (int half = 0; half < 2 * kHeadTiles; ++half) {
       const float2* pairs = &strip.tiles[half / 2].pairs[half % 2 * 2];
-      matrix[index][half][lane_index()] = {pairs[0].x, pairs[0].y, pairs[1].x, pairs[1].y};
+      __stcs(&matrix[index][half][lane_index()],
+             float4{pairs[0].x, pairs[0].y, pairs[1].x, pairs[1].y});
     }
     __syncwarp();
     backlog_sizes[index] = 0;

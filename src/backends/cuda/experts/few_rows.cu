@@ -17,7 +17,7 @@ constexpr int kMostVisits = kMostRouted + kNarrowRows;
 constexpr uint8_t kNoVisit = 0xff;
 static_assert(kMostVisits <= kNoVisit);
 
-// The experts that the rows chose, in the order of their indices. It lies in shared memory.
+// The experts that the rows chose, each once. It lies in shared memory.
 struct Plan {
   // The whole thread block, of at least kMostRouted threads, calls this and then fill().
   __device__ void clear() {
@@ -35,6 +35,14 @@ struct Plan {
     const int row = warp_index();
     const int lane = lane_index();
     const bool routed = row < mixture.rows && lane < mixture.geometry.chosen;
+    if (mixture.rows == 1) {
+      if (routed) {
+        experts[lane] = choice.expert;
+        visits[lane][0] = lane;
+      }
+      __syncthreads();
+      return mixture.geometry.chosen;
+    }
     if (routed) {
       atomicOr(&chosen[choice.expert / kWarpSize], 1U << choice.expert % kWarpSize);
     }
@@ -241,32 +249,62 @@ struct DownShared {
   uint32_t results[kMostVisits][kQuadsPerStrip];  // The tile's pairs of outputs.
 };
 
-// One warp multiplies the thread block's tile of one expert. Lane l has row l % 8's visit.
-template <typename Tile>
-__device__ __forceinline__ void multiply_down(const Mixture& mixture, const Stack& stack,
-                                              int expert, int visit, uint32_t inputs,
-                                              DownShared& shared) {
+// One expert's part in the down product. Lane l has the visit of row l % 8.
+struct DownTask {
+  // The shared expert has the place before the first.
+  __device__ DownTask(const Mixture& mixture, const Plan& plan, int place)
+      : stack(mixture.down[place < 0 ? kShared : kRouted]),
+        expert(place < 0 ? 0 : plan.experts[place]) {
+    const int row = lane_index() % kNarrowRows;
+    if (place >= 0) {
+      visit = plan.visits[place][row];
+    } else if (row < mixture.rows) {
+      visit = mixture.geometry.chosen * mixture.rows + row;
+    }
+  }
+
+  const Stack& stack;
+  int expert;
+  int visit = kNoVisit;
+};
+
+// Waits for the gate kernel, and stages the inputs of all of a warp's places.
+__device__ __forceinline__ void stage_visits(const Mixture& mixture, const Plan& plan, int place,
+                                             int places, uint32_t inputs) {
+  const int row_bytes = down_row_bytes(mixture);
+  wait_for_earlier_kernels();
+  for (; place < places; place += kDownWarps) {
+    const DownTask task(mixture, plan, place);
+    for (uint32_t rows = __ballot_sync(kAllLanes, task.visit != kNoVisit) & 0xff; rows != 0;
+         rows &= rows - 1) {
+      const int visit = __shfl_sync(kAllLanes, task.visit, __ffs(rows) - 1);
+      stage_row(inputs + visit * row_bytes, mixture.scratch.mixed.row<Bf16>(visit),
+                task.stack.columns, 0, row_bytes / kInputBlockBytes);
+    }
+  }
+  commit_copies();
+  wait_for_copies<0>();
+  __syncwarp();
+}
+
+// One warp multiplies the thread block's tile of one expert. It calls `await_inputs` once its first
+// loads are on their way.
+template <typename Tile, typename Await>
+__device__ __forceinline__ void multiply_down(const Mixture& mixture, const DownTask& task,
+                                              uint32_t inputs, DownShared& shared,
+                                              Await await_inputs) {
   constexpr int kHeld = sizeof(Tile) <= 24 ? kMostHeldBlocks : (sizeof(Tile) <= 48 ? 4 : 2);
+  const auto& [stack, expert, visit] = task;
   const int strip = static_cast<int>(blockIdx.x) / kTilesPerBlock;
   const int tile = static_cast<int>(blockIdx.x) % kTilesPerBlock;
   const float2 units = half_of(stack.units(expert, strip, lane_index() / 4), tile);
-  const int row_bytes = down_row_bytes(mixture);
-  const uint32_t lane_inputs = inputs + (visit == kNoVisit ? 0 : visit) * row_bytes;
+  const uint32_t lane_inputs = inputs + (visit == kNoVisit ? 0 : visit) * down_row_bytes(mixture);
   float sums[1][4] = {};
   for (int first = 0; first < stack.matrix.blocks; first += kHeld) {
     Tile tiles[kHeld][1];
     load_tile_run(tiles, stack.matrix, expert * stack.strips + strip, tile, first);
     if (first == 0) {
-      wait_for_earlier_kernels();
-      for (int row = 0; row < mixture.rows; ++row) {
-        if (const int staged = __shfl_sync(kAllLanes, visit, row); staged != kNoVisit) {
-          stage_row(inputs + staged * row_bytes, mixture.scratch.mixed.row<Bf16>(staged),
-                    stack.columns, 0, round_up(stack.matrix.blocks, kHeld));
-        }
-      }
-      commit_copies();
-      wait_for_copies<0>();
-      __syncwarp();
+      await_inputs();
     }
 #pragma unroll
     for (int block = 0; block < kHeld; ++block) {
@@ -307,15 +345,16 @@ __global__ __maxnreg__(104) void down_kernel(const __grid_constant__ Mixture mix
                      quad * kTilesPerBlock + blockIdx.x % kTilesPerBlock;
   const uint32_t residual = own_row < rows ? __ldcg(output) : 0;
 
-  // The shared expert has the place before the first.
-  const int lane_row = lane % kNarrowRows;
-  const int shared_visit = lane_row < rows ? geometry.chosen * rows + lane_row : kNoVisit;
-  for (int place = warp - geometry.shared_experts(); place < routed; place += kDownWarps) {
-    const Stack& stack = mixture.down[place < 0 ? kShared : kRouted];
-    const int expert = place < 0 ? 0 : shared.plan.experts[place];
-    const int visit = place < 0 ? shared_visit : shared.plan.visits[place][lane_row];
-    visit_format(stack.format, [&]<typename Tile>(Tile) {
-      multiply_down<Tile>(mixture, stack, expert, visit, shared_address(shared_bytes), shared);
+  const uint32_t inputs = shared_address(shared_bytes);
+  const int first_place = warp - geometry.shared_experts();
+  for (int place = first_place; place < routed; place += kDownWarps) {
+    const DownTask task(mixture, shared.plan, place);
+    visit_format(task.stack.format, [&]<typename Tile>(Tile) {
+      multiply_down<Tile>(mixture, task, inputs, shared, [&] {
+        if (place == first_place) {
+          stage_visits(mixture, shared.plan, place, routed, inputs);
+        }
+      });
     });
   }
   __syncthreads();

@@ -13,8 +13,8 @@ constexpr int kThreads = kGroupStrips * kWarpSize;
 // Bound by memory: several blocks share a multiprocessor, and hide each other's ends.
 struct Generated {
   static constexpr int kRows = kGeneratedGroups.most;
-  static constexpr int kRingBytes = 50 * 1024;
-  static constexpr int kResidentBlocks = 4;
+  static constexpr int kRingBytes = 70 * 1024;
+  static constexpr int kResidentBlocks = 3;
   static constexpr bool kGenerated = true;
 };
 

@@ -31,7 +31,9 @@ struct Stack {
 };
 
 // Indexes the stacks of a Mixture.
-enum Kind : uint8_t { kRouted, kShared };
+using Kind = int;
+inline constexpr Kind kRouted = 0;
+inline constexpr Kind kShared = 1;
 
 struct Visit {
   int expert;  // The shared one follows the routed ones.

@@ -30,8 +30,8 @@ __device__ int2 sum_before(int2 value) {
   }
   __syncthreads();
   const int2 earlier = lane_index() < warp ? warp_totals[lane_index()] : int2{};
-  return {through.x - value.x + __reduce_add_sync(kAllLanes, earlier.x),
-          through.y - value.y + __reduce_add_sync(kAllLanes, earlier.y)};
+  return make_int2(through.x - value.x + __reduce_add_sync(kAllLanes, earlier.x),
+                   through.y - value.y + __reduce_add_sync(kAllLanes, earlier.y));
 }
 
 // Takes the counts of members, and leaves them at zero.

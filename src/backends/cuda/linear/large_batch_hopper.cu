@@ -295,8 +295,8 @@ __global__ __launch_bounds__(thread_count(most_bands(Rows)),
   } else if (lane_index() == 0 && warp == consumer_warps) {
     produce(plan, product.weight.blocks, barriers, plan.bands * kBandStrips * Tile::kBlockBytes,
             [&](int offset, int first_strip, int, int block, hopper::Barrier& filled) {
-              hopper::copy_box(stages + offset + plan.input_bytes(), &maps.weights,
-                               {0, block * kTilesPerBlock, first_strip}, filled);
+              hopper::stream_box(stages + offset + plan.input_bytes(), &maps.weights,
+                                 {0, block * kTilesPerBlock, first_strip}, filled);
             });
   } else if (lane_index() == 0) {
     wait_for_earlier_kernels();

@@ -132,7 +132,13 @@ class QuadWriter {
  public:
   // `quad` counts from the top of the matrix.
   __device__ QuadWriter(const Product& product, int quad)
-      : product_(product), column_((product.epilogue == Epilogue::silu_gate ? 2 : 4) * quad) {
+      : QuadWriter(product, quad, product.epilogue) {}
+
+  // Giving the product's epilogue as a constant leaves the others' code out.
+  __device__ QuadWriter(const Product& product, int quad, Epilogue epilogue)
+      : product_(product),
+        epilogue_(epilogue),
+        column_((epilogue == Epilogue::silu_gate ? 2 : 4) * quad) {
     if (column_ < product.output.columns) {
       units_ = product.weight.units(quad);
       if (product.bias != nullptr) {
@@ -144,7 +150,7 @@ class QuadWriter {
   // What write() adds to. It is apart so that the load can start early.
   __device__ uint2 load_residual(int row) const {
     uint2 residual = {};
-    if (product_.epilogue == Epilogue::add && inside(row)) {
+    if (epilogue_ == Epilogue::add && inside(row)) {
       residual = __ldcg(address<uint2, Bf16>(row));
     }
     return residual;
@@ -159,15 +165,15 @@ class QuadWriter {
     float4 values = {
         fmaf(sums.x, units_.x, bias_.x) + low.x, fmaf(sums.y, units_.y, bias_.y) + low.y,
         fmaf(sums.z, units_.z, bias_.z) + high.x, fmaf(sums.w, units_.w, bias_.w) + high.y};
-    if (product_.epilogue == Epilogue::gelu || product_.epilogue == Epilogue::gelu_tanh) {
-      const bool erf_form = product_.epilogue == Epilogue::gelu;
+    if (epilogue_ == Epilogue::gelu || epilogue_ == Epilogue::gelu_tanh) {
+      const bool erf_form = epilogue_ == Epilogue::gelu;
       values = {gelu(values.x, erf_form), gelu(values.y, erf_form), gelu(values.z, erf_form),
                 gelu(values.w, erf_form)};
     }
-    if (product_.epilogue == Epilogue::silu_gate) {
+    if (epilogue_ == Epilogue::silu_gate) {
       *address<uint32_t, Bf16>(row) =
           pack_pair(silu(values.x) * values.y, silu(values.z) * values.w);
-    } else if (product_.output.type == ScalarType::f32) {
+    } else if (epilogue_ != Epilogue::add && product_.output.type == ScalarType::f32) {
       *address<float4, float>(row) = values;
     } else {
       *address<uint2, Bf16>(row) = {pack_pair(values.x, values.y), pack_pair(values.z, values.w)};
@@ -185,6 +191,7 @@ class QuadWriter {
   }
 
   const Product& product_;
+  Epilogue epilogue_;
   int column_;
   float4 units_ = {};
   float4 bias_ = {};
@@ -235,10 +242,24 @@ struct StripSums {
     }
   }
 
+  // The tensor cores idle meanwhile, so each common epilogue has straight code of its own.
   __device__ void write(const Product& product, int strip, int first_row) const {
+    const int quad = strip * kQuadsPerStrip + lane_index() / 4;
+    if (product.epilogue == Epilogue::add) {
+      write_rows(QuadWriter(product, quad, Epilogue::add), first_row);
+    } else if (product.epilogue == Epilogue::silu_gate) {
+      write_rows(QuadWriter(product, quad, Epilogue::silu_gate), first_row);
+    } else if (product.epilogue == Epilogue::store) {
+      write_rows(QuadWriter(product, quad, Epilogue::store), first_row);
+    } else {
+      write_rows(QuadWriter(product, quad), first_row);
+    }
+  }
+
+ private:
+  __device__ __forceinline__ void write_rows(const QuadWriter& writer, int first_row) const {
     constexpr int kRowsInFlight = kLaneRows % 16 == 0 ? 16 : 8;
     static_assert(kLaneRows % kRowsInFlight == 0);
-    const QuadWriter writer(product, strip * kQuadsPerStrip + lane_index() / 4);
 #pragma unroll
     for (int first = 0; first < kLaneRows; first += kRowsInFlight) {
       uint2 residuals[kRowsInFlight];
@@ -254,18 +275,24 @@ struct StripSums {
   }
 };
 
-// Starts a warp's copy of one block of weights to shared memory.
-template <typename Tile>
+// Starts a warp's copy of one block of weights to shared memory. Other blocks soon read those that
+// are `Reused`.
+template <typename Tile, bool Reused = false>
 __device__ __forceinline__ void copy_weights_async(uint32_t destination, const std::byte* block,
                                                    bool wanted = true) {
   constexpr int kWarpBytes = 16 * kWarpSize;
   const int lane_offset = 16 * lane_index();
+  const uint32_t lane_destination =
+      Reused ? destination + lane_offset : whole_address(destination + lane_offset);
 #pragma unroll
   for (int offset = 0; offset < Tile::kBlockBytes; offset += kWarpBytes) {
     const bool inside =
         offset + kWarpBytes <= Tile::kBlockBytes || offset + lane_offset < Tile::kBlockBytes;
-    copy_async_if(wanted && inside, destination + offset + lane_offset,
-                  block + offset + lane_offset);
+    if constexpr (Reused) {
+      copy_async_if(wanted && inside, lane_destination + offset, block + offset + lane_offset);
+    } else {
+      stream_async_if(wanted && inside, lane_destination + offset, block + offset + lane_offset);
+    }
   }
 }
 

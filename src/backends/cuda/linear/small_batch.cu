@@ -338,7 +338,7 @@ bool try_rows(const Context& context, const Product& product, const Placement& p
                        product.input.columns % (kSlices * kBlockColumns) == 0;
   if (rows <= 4) {
     return streams ? fits(Config<Tile, 4, 54 * kKib, 2, Input::streamed>{})
-                   : fits(Config<Tile, 4, 72 * kKib, 3>{});
+                   : fits(Config<Tile, 4, 63 * kKib, 5>{});
   }
   // Eight rows leave room for the ring of a narrow format only.
   if constexpr (Tile::kBlockBytes <= Q4Tile::kBlockBytes) {

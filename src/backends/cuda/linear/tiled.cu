@@ -30,8 +30,8 @@ __global__ __launch_bounds__(kThreads) void tiled_kernel(const __grid_constant__
       auto& stage = stages[block % kDepth];
       copy_inputs_async<Rows, kThreads>(product.input, patch.first_row, block,
                                         shared_address(stage.inputs));
-      copy_weights_async<Tile>(shared_address(stage.weights[warp]),
-                               product.weight.block<Tile>(strip, block));
+      copy_weights_async<Tile, /*Reused=*/true>(shared_address(stage.weights[warp]),
+                                                product.weight.block<Tile>(strip, block));
     }
     commit_copies();
   };
