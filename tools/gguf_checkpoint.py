@@ -33,7 +33,7 @@ DRAFT_NAMES = {
     "fc": "eh_proj",
     "pre_fc_norm_embedding": "enorm",
     "pre_fc_norm_hidden": "hnorm",
-    "norm": "shared_head.norm",
+    "norm": "shared_head_norm",
 }
 SETTINGS = {
     "max_position_embeddings": "context_length",
@@ -157,9 +157,9 @@ class Conversion:
                 continue
             plain = name.replace("language_model.", "").replace("dt_bias", "dt_proj.bias")
             plain = plain.replace("mtp.layers.0.", f"model.layers.{layers}.")
-            if plain.startswith("mtp."):
-                plain = f"model.layers.{layers}.{DRAFT_NAMES[plain.split('.')[1]]}.weight"
             stored = names.get_name(plain, try_suffixes=(".weight", ".bias"))
+            if plain.startswith("mtp."):
+                stored = f"blk.{layers}.nextn.{DRAFT_NAMES[plain.split('.')[1]]}.weight"
             if stored is None:
                 raise ValueError(f"GGUF has no name for {name}")
             self.tensors[stored] = np.ascontiguousarray(_change_values(name, values, self.config))

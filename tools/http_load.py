@@ -21,7 +21,9 @@ ASCII_TOKENS = 128
 TIME_LIMIT_SECONDS = 300
 
 
-async def arrivals(port: int, prompt: list[int], fields: dict[str, object]) -> tuple[list[float], int]:
+async def arrivals(
+    port: int, prompt: list[int], fields: dict[str, object]
+) -> tuple[list[float], int]:
     """When each chunk of text came, and how many tokens there were."""
     body = json.dumps(
         {

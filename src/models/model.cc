@@ -54,29 +54,6 @@ std::unique_ptr<WeightSource> open_weights(const ModelOptions& options,
       .tied = config.flag("tie_word_embeddings", text.flag("tie_word_embeddings", false))});
 }
 
-struct DraftModel {
-  explicit DraftModel(const ModelOptions& options)
-      : checkpoint(find_checkpoint(options, options.draft_model)),
-        config(open_config(options.draft_model, checkpoint.get())),
-        weights(open_weights(options, checkpoint.get(), config)) {}
-
-  std::unique_ptr<Checkpoint> checkpoint;
-  Config config;
-  std::unique_ptr<WeightSource> weights;
-};
-
-std::optional<DraftModel> open_draft_model(const ModelOptions& options) {
-  if (options.drafter == DrafterChoice::dflash && options.draft_model.empty()) {
-    fail("DFlash drafts need a draft model");
-  }
-  const bool wanted =
-      options.drafter == DrafterChoice::dflash || options.drafter == DrafterChoice::automatic;
-  if (!wanted || options.draft_model.empty()) {
-    return std::nullopt;
-  }
-  return DraftModel(options);
-}
-
 // For all the tentative rows of a batch.
 size_t log_bytes(const Backend& backend, const CacheGeometry& cache, const BatchLimits& limits) {
   const auto* delta = std::get_if<DeltaGeometry>(&cache);
@@ -86,6 +63,29 @@ size_t log_bytes(const Backend& backend, const CacheGeometry& cache, const Batch
 }  // namespace
 
 struct Model::Parts {
+  struct DraftModel {
+    explicit DraftModel(const ModelOptions& options)
+        : checkpoint(find_checkpoint(options, options.draft_model)),
+          config(open_config(options.draft_model, checkpoint.get())),
+          weights(open_weights(options, checkpoint.get(), config)) {}
+
+    std::unique_ptr<Checkpoint> checkpoint;
+    Config config;
+    std::unique_ptr<WeightSource> weights;
+  };
+
+  static std::optional<DraftModel> open_draft_model(const ModelOptions& options) {
+    if (options.drafter == DrafterChoice::dflash && options.draft_model.empty()) {
+      fail("DFlash drafts need a draft model");
+    }
+    const bool wanted =
+        options.drafter == DrafterChoice::dflash || options.drafter == DrafterChoice::automatic;
+    if (!wanted || options.draft_model.empty()) {
+      return std::nullopt;
+    }
+    return DraftModel(options);
+  }
+
   Parts(const Backend& backend, const ModelOptions& options)
       : checkpoint(find_checkpoint(options, options.source)),
         config(open_config(options.source, checkpoint.get())),

@@ -13,8 +13,12 @@ namespace sloop::server {
 // Why a request gets no result. Each protocol gives it a shape of its own.
 class ApiError : public Error {
  public:
-  ApiError(int http_status, const std::string& message, std::string faulty_field = "")
-      : Error(message), status(http_status), field(std::move(faulty_field)) {}
+  ApiError(int http_status, const std::string& message, std::string faulty_field = "",
+           std::string cause = "")
+      : Error(message),
+        status(http_status),
+        field(std::move(faulty_field)),
+        code(std::move(cause)) {}
 
   [[nodiscard]] bool is_worth_retrying() const { return status == 429 || status == 503; }
 

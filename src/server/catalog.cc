@@ -101,9 +101,8 @@ const ListedModel& Catalog::choose(Task task, std::string_view name) const {
   if (name.empty()) {
     throw ApiError(400, fmt::format("several models can {}; {}", words.verb, advice), "model");
   }
-  ApiError unknown(404, fmt::format("there is no model {}; {}", printable(name), advice), "model");
-  unknown.code = "model_not_found";
-  throw unknown;
+  throw ApiError(404, fmt::format("there is no model {}; {}", printable(name), advice), "model",
+                 "model_not_found");
 }
 
 ServedModel& Catalog::choose_chat(std::string_view name) const {

@@ -14,10 +14,10 @@ void EncoderInputs::add(EncoderInput input) {
 }
 
 void refuse_length(size_t index, size_t tokens, int limit) {
-  BadItem error(index, fmt::format("has {} tokens, but this model's maximum context length is {}",
-                                   tokens, limit));
-  error.too_long = true;
-  throw error;
+  throw BadItem(
+      index,
+      fmt::format("has {} tokens, but this model's maximum context length is {}", tokens, limit),
+      /*is_too_long=*/true);
 }
 
 }  // namespace sloop

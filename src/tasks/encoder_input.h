@@ -42,10 +42,11 @@ class EncoderInputs {
 // Why one item of a request cannot run. The message goes on from whatever the caller calls it.
 class BadItem : public Error {
  public:
-  BadItem(size_t item_index, const std::string& complaint) : Error(complaint), index(item_index) {}
+  BadItem(size_t item_index, const std::string& complaint, bool is_too_long = false)
+      : Error(complaint), index(item_index), too_long(is_too_long) {}
 
   size_t index;
-  bool too_long = false;
+  bool too_long;
 };
 
 [[noreturn]] void refuse_length(size_t index, size_t tokens, int limit);

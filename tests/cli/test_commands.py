@@ -16,10 +16,14 @@ from tools.recipes import SMALL_VOCABULARY
 
 
 @pytest.mark.parametrize(
-    "command", ["run", "pull", "inspect", "logits", "tokenize", "bench", "tune", "devices"]
+    "command",
+    [
+        *["run", "pull", "inspect", "logits", "tokenize", "bench", "tune", "devices"],
+        *["serve", "batch", "convert", "validate", "eval", "embed", "rerank", "decide"],
+    ],
 )
 def test_the_manual_has_every_flag_of_the_help(sloop, command, pytestconfig):
-    manual = (pytestconfig.rootpath / "docs/commands.md").read_text()
+    manual = "".join(page.read_text() for page in pytestconfig.rootpath.glob("docs/*.md"))
     flags = set(re.findall(r"--[a-z-]+", sloop(command, "--help").stdout.decode()))
     assert "--help" in flags
     assert {flag for flag in flags if flag not in manual} == set()

@@ -59,10 +59,10 @@ def test_a_gguf_file_of_mixed_types(inspect, sloop, tmp_path):
     assert b"tokenizer.ggml.tokens is missing" in result.stderr
 
 
-def test_memory_is_what_a_run_plans(sloop):
-    model = ["smollm2-135m", "--random-weights", "--max-context", 3000, "--kv", "int8"]
+def test_memory_is_what_a_run_plans(sloop, real_model):
+    model = [real_model, "--max-context", 3000, "--kv", "int8"]
     (memory,) = re.findall(rb"memory +(.*)", sloop("inspect", *model).stdout)
-    assert b"memory: " + memory in sloop("run", *model).stderr
+    assert b"memory: " + memory in sloop("run", *model, "--prompt", "Hi", "--max-tokens", 1).stderr
 
 
 def test_a_model_need_not_fit(inspect, tmp_path):

@@ -85,7 +85,7 @@ def test_mistakes_are_named(sloop, retrieval_model, tmp_path):
     assert "sloop embed" in complaint(sloop, "run", retrieval_model("nemotron-embed"), input=b"a")
     assert "sloop decide" in complaint(sloop, "run", retrieval_model("d3-decide"), input=b"a")
     dense = with_modules(bert, tmp_path / "dense", {}, last_module="Dense")
-    assert "the module Dense" in complaint(sloop, "embed", dense, "sea")
+    assert 'the module "Dense"' in complaint(sloop, "embed", dense, "sea")
 
 
 def test_a_batch_of_every_kind(sloop, retrieval_model, tiny_checkpoint, tmp_path):

@@ -130,7 +130,9 @@ def test_batch_gives_the_same_replies_and_reports(sloop, trained, tmp_path):
 def test_bench_drafts_only_when_asked_and_keeps_to_the_bounds(sloop, trained):
     def decode(*flags):
         workload = ["--workloads", "decode@64", "--runs", 1, "--json"]
-        return json.loads(sloop("bench", trained, *workload, *ON_CPU, *flags).stdout)["workloads"][0]
+        return json.loads(sloop("bench", trained, *workload, *ON_CPU, *flags).stdout)["workloads"][
+            0
+        ]
 
     def depth(*flags):
         figures = decode("--spec", "mtp", *flags)["speculation"]

@@ -6,8 +6,10 @@ from pathlib import Path
 
 SHORT = [
     "{{ messages[::-1] | map(attribute='role') | unique | sort | join(', ') | upper }}",
-    "{% macro f(x, y=2) %}{{ x * y }}{% if x < 9 %}{{ f(x + 1) }}{% endif %}{% endmacro %}{{ f(1) }}",
-    "{% set s = namespace(t='') %}{% for i in range(3) %}{% set s.t = s.t ~ i %}{% endfor %}{{ s.t }}",
+    "{% macro f(x, y=2) %}{{ x * y }}{% if x < 9 %}{{ f(x + 1) }}{% endif %}{% endmacro %}"
+    "{{ f(1) }}",
+    "{% set s = namespace(t='') %}{% for i in range(3) %}{% set s.t = s.t ~ i %}{% endfor %}"
+    "{{ s.t }}",
     "{{ '%s %d %.2f' % ('a', n, 0.5) }}{{ '{0} {k}'.format(1, k=2) }}{{ n // -1 }}{{ 2 ** 9 % 7 }}",
     "{{ tools | tojson(indent=2) | indent(4) | trim | replace('f', 'g') | length }}",
     "{{ messages[0].content.strip().split(' ', 1)[-1][1:-1:2].startswith(('a', 'b')) }}",

@@ -124,8 +124,9 @@ class Driver {
     };
     const int segments = batch.shape.segments;
     const Recording recording = backend_.record([&] {
-      model_.draft(batch, caches_.view(),
-                   {.rows = rows, .segments = segments, .drafts = count / segments, .choose = choose});
+      model_.draft(
+          batch, caches_.view(),
+          {.rows = rows, .segments = segments, .drafts = count / segments, .choose = choose});
       model_.forward(batch, caches_.view());
       model_.commit(batch, caches_.view(), device_kept.data());
     });

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+
 import pytest
 
 from tests.server.harness import CHAT, END, read_response, say

@@ -89,7 +89,8 @@ def test_a_full_disk_costs_one_warning(start, tmp_path, capfd):
         ask(server, seed=1)
         assert ask(server)[1] == cold
     assert capfd.readouterr().err.count("the disk cache takes no more entries") == 1
-    assert entries(tmp_path) == []
+    # The checksum of a model's file may be remembered there.
+    assert [path for path in entries(tmp_path) if path.stat().st_size > 200] == []
 
 
 @pytest.mark.parametrize("host_mib", [0, 256])

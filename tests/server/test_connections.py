@@ -107,8 +107,9 @@ def test_each_protocol_refuses_in_its_own_shape(serve, hybrid_model):
         assert server.refusal("/v1/messages", {}, 401)["error"]["type"] == "authentication_error"
         assert "API key" in server.refusal("/api/chat", {}, 401)["error"]
         guarded = """/v1/chat/completions /v1/completions /v1/models /v1/models/any /v1/responses
-            /v1/responses/input_tokens /v1/messages /v1/messages/count_tokens /api/chat /api/generate
-            /api/show /api/tags /api/ps /api/version /tokenize /detokenize /metrics /nothing"""
+            /v1/responses/input_tokens /v1/messages /v1/messages/count_tokens /api/chat
+            /api/generate /api/show /api/tags /api/ps /api/version /tokenize /detokenize /metrics
+            /nothing"""
         for method, path in itertools.product(["GET", "HEAD", "POST"], guarded.split()):
             assert server.status(method, path) == 401
         for path in ("/", "/page/chat.js", "/health"):

@@ -221,7 +221,8 @@ def test_the_real_model_calls_a_tool_and_reads_its_result(protocol, real):
     if protocol is Ollama:
         # It has no way to require a call, and so small a model calls only by example.
         examples = []
-        for city, weather in dict(Rome="rainy", Oslo="windy", Lima="sunny", Cairo="hot").items():
+        weathers = {"Rome": "rainy", "Oslo": "windy", "Lima": "sunny", "Cairo": "hot"}
+        for city, weather in weathers.items():
             call = {"function": {"name": "get_weather", "arguments": {"city": city}}}
             examples += [
                 say("user", f"What is the weather in {city}?"),

@@ -7,6 +7,7 @@ import pytest
 from tests.server.harness import say
 
 PAGE = 64  # Reuse is counted to within so many tokens.
+CALLING = {"tool_calls": [{"id": "a", "function": {"name": "f", "arguments": "{}"}}]}
 
 
 def cached(reply):
@@ -29,7 +30,7 @@ def test_case_01_a_tool_result_reuses_the_prompt_and_the_reply_with_its_reasonin
     first = hybrid.chat(messages, max_tokens=300, thinking_token_budget=150, **hybrid.letters())
     message = first.choices[0].message
     assert len(message.reasoning_content) == 150
-    second = hybrid.chat([*messages, message, say("tool", "42", tool_call_id="a")])
+    second = hybrid.chat([*messages, message.to_dict() | CALLING, say("tool", "42")])
     assert cached(second) >= first.usage.total_tokens - PAGE
 
 
@@ -52,7 +53,8 @@ def test_case_02_all_before_the_first_changed_message_is_reused(hybrid, thinking
     question = [say("system", text("system")), say("user", text("question"))]
     work = []
     for step in range(4):
-        work += [say("assistant", "ok", reasoning_content=text(step)), say("tool", text(-step))]
+        work += [say("assistant", "ok", reasoning_content=text(step), **CALLING)]
+        work += [say("tool", text(-step))]
     ask(question + work)
 
     assert_reuses(hybrid, ask(question + work), question + work)

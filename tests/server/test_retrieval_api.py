@@ -92,7 +92,9 @@ def test_ollama(several):
     with pytest.raises(ollama.ResponseError, match="302 tokens"):
         client.embed("bert", TOO_LONG, truncate=False)
     assert client.show("bert").capabilities == ["embedding"]
-    assert [model.model for model in client.list().models] == ["chat", *NAMES]
+    assert [model.model for model in client.list().models] == [
+        f"{name}:latest" for name in ["chat", *NAMES]
+    ]
 
 
 @pytest.mark.parametrize("path", ["/v1/rerank", "/v2/rerank", "/rerank"])
@@ -177,7 +179,7 @@ def test_models_are_listed_with_their_tasks(several):
         ("/v1/embeddings", "chat", 400, "a chat model and cannot embed; set model to bert or qwen"),
         ("/api/embed", "judge", 400, "a reranker and cannot embed; set model to bert or qwen"),
         ("/v1/embeddings", None, 400, "several models can embed; set model to bert or qwen"),
-        ("/v1/embeddings", "ada", 404, "there is no model ada; set model to bert or qwen"),
+        ("/v1/embeddings", "ada", 404, 'there is no model "ada"; set model to bert or qwen'),
         ("/v1/rerank", "bert", 400, "cannot rerank; set model to judge"),
         ("/v1/decide", "chat", 400, "cannot decide; set model to d3"),
         ("/v1/chat/completions", "bert", 400, "cannot chat; set model to chat"),
@@ -193,13 +195,13 @@ def test_a_wrong_model_says_which_can(several, path, model, status, message):
     ("path", "body", "named"),
     [
         ("/v1/embeddings", {}, "input"),
-        ("/v1/embeddings", {"input": []}, "input is empty"),
+        ("/v1/embeddings", {"input": []}, '"input" is empty'),
         ("/v1/embeddings", {"input": ["sea", None]}, "input[1]"),
-        ("/v1/embeddings", {"input": [[1], []]}, "input[1] is empty"),
+        ("/v1/embeddings", {"input": [[1], []]}, '"input[1]" is empty'),
         ("/v1/embeddings", {"input": [1, 700]}, "input"),
         ("/v1/embeddings", {"input": ["sea"] * 8193}, "8192"),
         ("/v1/embeddings", {"input": "sea", "encoding_format": "int8"}, "encoding_format"),
-        ("/v1/embeddings", {"input": "sea", "prompt_name": "poem"}, "no prompt named poem"),
+        ("/v1/embeddings", {"input": "sea", "prompt_name": "poem"}, 'no prompt named "poem"'),
         ("/v1/rerank", {"documents": ["sea"]}, "query"),
         ("/v1/rerank", {"query": "sea", "documents": [{"title": "x"}]}, "documents[0].text"),
         ("/v1/rerank", {"query": "sea", "documents": ["sea"], "top_n": -1}, "top_n"),

@@ -79,7 +79,9 @@ def test_word_pieces_match_the_library(driver, tmp_path, settings):
     )
     tokenizer.train_from_iterator(fuzz_texts(100), trainer)
     load(driver, tokenizer, tmp_path)
-    assert_same_ids(driver, tokenizer, fuzz_texts(300, ["[SEP]", "ÅNGSTRÖM", "—", "$"]))
+    texts = fuzz_texts(300, ["[SEP]", "ÅNGSTRÖM", "—", "$"])
+    # The system's utf8proc may not know the lower case of this letter, which is from Unicode 16.
+    assert_same_ids(driver, tokenizer, [text.replace("\u1c89", "") for text in texts])
 
 
 def test_real_tokenizer(driver, real_model):

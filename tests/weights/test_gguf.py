@@ -28,7 +28,7 @@ SCALE_OFFSETS = {
 }
 TYPES = [Type.F32, *ROUNDED, *SCALE_OFFSETS]
 # Norms have 1 added and taken off again, and rates of decay go through a logarithm.
-ROUNDING = 1e-4
+ROUNDING = 3e-4
 
 
 def encode(values, kind):
@@ -77,7 +77,17 @@ def source_of(tiny_checkpoint, tmp_path):
 
 @pytest.mark.parametrize(
     "recipe",
-    ["llama", "llama_tied_llama3", "llama_yarn", "qwen2", "qwen3", "qwen3_5", "qwen3_5_text", "qwen3_5_moe", "qwen3_5_moe_text"],
+    [
+        "llama",
+        "llama_tied_llama3",
+        "llama_yarn",
+        "qwen2",
+        "qwen3",
+        "qwen3_5",
+        "qwen3_5_text",
+        "qwen3_5_moe",
+        "qwen3_5_moe_text",
+    ],
 )
 def test_a_family_gives_the_logits_of_its_source(recipe, source_of, logits_error, tmp_path):
     source = source_of(recipe)

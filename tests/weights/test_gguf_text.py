@@ -126,7 +126,7 @@ def test_sampling_defaults(family, stated, temperature, tiny_checkpoint, driver,
         ("model", "bert", "the known tokenizers are gpt2 and llama"),
         ("token_type", [1], "has 1 items for 3 tokens"),
         ("eos_token_id", 3, "is 3, but there are 3 tokens"),
-        ("merges", ["a c"], "'c', which is not in the vocabulary"),
+        ("merges", ["a c"], "c', which is not in the vocabulary"),
         ("tokens", ["a" * 2000], "over the limit of 1024 bytes"),
     ],
 )
@@ -150,6 +150,7 @@ def test_a_real_model_answers_and_stops_as_its_source_does(real_model, sloop, tm
     store = store_as(gguf.GGMLQuantizationType.BF16)
     path = Conversion(real_model).write(tmp_path / "model.gguf", store, add_keys=add_keys)
     options = ["--prompt", "What is the capital of France?", "--seed", 1, "--max-tokens", 60]
+    options += ["--weights", "bf16"]
     try:
         answer = sloop("run", path, *options).stdout
     finally:

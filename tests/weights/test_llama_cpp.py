@@ -75,7 +75,9 @@ def add_letters(writer):
     writer.add_add_bos_token(False)
 
 
-@pytest.mark.parametrize("name", ["qwen3_5", "qwen3_5_moe", "qwen3", "llama_tied_llama3", "llama_yarn"])
+@pytest.mark.parametrize(
+    "name", ["qwen3_5", "qwen3_5_moe", "qwen3", "llama_tied_llama3", "llama_yarn"]
+)
 def test_llama_cpp_reads_the_tests_files_as_sloop_does(name, sloop, tmp_path):
     """Shows that tools/gguf_checkpoint.py and the reader do not share a mistake."""
     from tools.random_checkpoint import write_random_checkpoint
@@ -86,7 +88,14 @@ def test_llama_cpp_reads_the_tests_files_as_sloop_does(name, sloop, tmp_path):
         changes = {"linear_key_head_dim": 32, "linear_value_head_dim": 32}
         config = config | {"text_config": config["text_config"] | changes}
     source = write_random_checkpoint(Recipe(config), tmp_path / "source")
-    model = Conversion(source).write(tmp_path / "model.gguf", add_keys=add_letters)
+
+    def add_keys(writer):
+        add_letters(writer)
+        if "text_config" in config:
+            layers = config["text_config"]["layer_types"]
+            writer.add_full_attention_interval(1 + layers.index("full_attention"))
+
+    model = Conversion(source).write(tmp_path / "model.gguf", add_keys=add_keys)
 
     ids = np.random.default_rng(0).integers(3, SMALL_VOCABULARY, 100).tolist()
     options = ["--prompt", "".join(chr(0x100 + token) for token in ids), "--threads", 1]

@@ -22,6 +22,9 @@ from tools.retrieval.checkpoints import random_words, write_side_files
 from tools.retrieval.recipes import PUBLISHED_MODELS
 from tools.retrieval.reference import ReferenceModel
 
+# Making one reads the system's certificates, which takes longer than a small request.
+OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
 
 @dataclass(frozen=True)
 class Workload:
@@ -88,8 +91,7 @@ def median_seconds(work: Callable[[], object], runs: int) -> float:
 
 
 def post(url: str, workload: Workload) -> Any:
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with opener.open(url + workload.route, json.dumps(workload.body).encode()) as response:
+    with OPENER.open(url + workload.route, json.dumps(workload.body).encode()) as response:
         return json.load(response)
 
 

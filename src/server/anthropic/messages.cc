@@ -97,9 +97,10 @@ void add_parts(const Field& block, Content& content) {
 }
 
 Message read_result(const Field& block, bool is_hosted) {
-  Message result = {.role = Role::tool,
-                    .tool_call_id = block["tool_use_id"].text().value_or(""),
-                    .is_error = block["is_error"].flag() == true || block["status"].text() == "failed"};
+  Message result = {
+      .role = Role::tool,
+      .tool_call_id = block["tool_use_id"].text().value_or(""),
+      .is_error = block["is_error"].flag() == true || block["status"].text() == "failed"};
   if (is_hosted) {
     result.content = {{.value = block["content"].json()}};
     return result;

@@ -26,16 +26,16 @@ void refuse_stored_state(const Field& body) {
 
 // Empty for a hosted tool.
 std::optional<ToolIdentity> identify(const Field& tool, const std::string& space) {
-  using Kind = ToolIdentity::Kind;
   const std::string type = tool["type"].text().value_or("function");
   if (type == "tool_search" && tool["execution"].text() == "client") {
-    return ToolIdentity{.name = type, .kind = Kind::search};
+    return ToolIdentity{.name = type, .kind = ToolIdentity::Kind::search};
   }
   if (type != "function" && type != "custom") {
     return std::nullopt;
   }
-  return ToolIdentity{tool["name"].required_text(), space,
-                      type == "custom" ? Kind::freeform : Kind::function};
+  return ToolIdentity{
+      tool["name"].required_text(), space,
+      type == "custom" ? ToolIdentity::Kind::freeform : ToolIdentity::Kind::function};
 }
 
 // `preface` goes before the tool's own description.

@@ -14,9 +14,8 @@ EncoderInputs prepare_inputs(const Encoding& encoding) {
     return encoding.prepare();
   } catch (const BadItem& fault) {
     const std::string& name = encoding.items[fault.index].name();
-    ApiError error(400, fmt::format("{} {}", name, fault.what()), name);
-    error.code = fault.too_long ? "context_length_exceeded" : "";
-    throw error;
+    throw ApiError(400, fmt::format("{} {}", name, fault.what()), name,
+                   fault.too_long ? "context_length_exceeded" : "");
   }
 }
 

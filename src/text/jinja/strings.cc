@@ -227,8 +227,16 @@ String replace(const String& text, std::string_view old, const String& fresh, in
 
 String repeat(const String& text, int64_t count) {
   MarkedText result;
-  for (int64_t index = 0; index < count; ++index) {
-    text.append_to(result);
+  for (String power = text; count > 0; count /= 2) {
+    if (count % 2 == 1) {
+      power.append_to(result);
+    }
+    if (count > 1) {
+      MarkedText doubled;
+      power.append_to(doubled);
+      power.append_to(doubled);
+      power = String(std::move(doubled));
+    }
   }
   return String(std::move(result));
 }

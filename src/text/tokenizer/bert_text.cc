@@ -7,6 +7,7 @@
 #include <span>
 #include <utility>
 
+#include "text/tokenizer/unicode_versions.h"
 #include "text/utf8.h"
 
 namespace sloop {
@@ -44,7 +45,7 @@ void append_cased(const BertNormalizer& steps, int32_t code, std::string& text) 
 }
 
 void append_letter(const BertNormalizer& steps, int32_t code, std::string& text) {
-  if (!steps.strips_accents) {
+  if (!steps.strips_accents || is_opaque_to_nfc(code)) {
     append_cased(steps, code, text);
     return;
   }

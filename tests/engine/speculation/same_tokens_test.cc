@@ -26,9 +26,8 @@ struct Pairing {
 constexpr Pairing kHybridLookup = {"qwen3_5", SpeculationMode::lookup};
 constexpr Pairing kDenseLookup = {"llama", SpeculationMode::lookup};
 constexpr Pairing kMtp = {"qwen3_5", SpeculationMode::mtp, nullptr, kMaxMtpDrafts};
-constexpr Pairing kExpertsMtp = {
-    "qwen3_5_moe", SpeculationMode::mtp, nullptr, kMaxMtpDrafts,
-    R"("hidden_size": 64, "num_experts": 7, "num_experts_per_tok": 2,
+constexpr Pairing kExpertsMtp = {"qwen3_5_moe", SpeculationMode::mtp, nullptr, kMaxMtpDrafts,
+                                 R"("hidden_size": 64, "num_experts": 7, "num_experts_per_tok": 2,
        "moe_intermediate_size": 32, "shared_expert_intermediate_size": 16)"};
 constexpr Pairing kDFlash = {"qwen3_5", SpeculationMode::dflash, "DFlashDraftModel"};
 constexpr Pairing kDSpark = {"llama", SpeculationMode::dflash, "Qwen3DSparkModel", 7};
@@ -36,8 +35,7 @@ constexpr Pairing kDSpark = {"llama", SpeculationMode::dflash, "Qwen3DSparkModel
 Model open_pair(Backend& backend, const Pairing& pairing, bool speculates) {
   const TemporaryFolder folder;
   ModelOptions options{
-      .source =
-          folder.write("config.json", tiny_config(pairing.family, pairing.config_changes)),
+      .source = folder.write("config.json", tiny_config(pairing.family, pairing.config_changes)),
       .random_weights = true,
       .format = WeightFormat::q4};
   if (speculates && pairing.mode != SpeculationMode::lookup) {
