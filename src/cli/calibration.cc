@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/json_file.h"
 #include "cli/console.h"
 #include "cli/loading.h"
 #include "cli/long_progress.h"
@@ -45,7 +44,7 @@ void calibrate(Model& model, const OpenOptions& options) {
         "--weights q4",
         name_of(model.info().format));
   }
-  const std::string text = read_text_file(file);
+  const std::string text = read_corpus(file);
 
   const OpenedModel copy = open_model({.model = options.model,
                                        .random_weights = options.random_weights,

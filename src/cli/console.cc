@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <boost/algorithm/string/replace.hpp>
 #include <cctype>
 #include <cerrno>
 #include <cstdio>
@@ -11,6 +12,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/json_file.h"
 
 namespace sloop::cli {
 namespace {
@@ -69,6 +71,14 @@ std::string without_byte_order_mark(std::string text) {
   constexpr std::string_view kMark = "\xef\xbb\xbf";
   text.erase(0, text.starts_with(kMark) ? kMark.size() : 0);
   return text;
+}
+
+std::string read_file_or_input(const std::string& path) {
+  return path == "-" ? without_byte_order_mark(read_input()) : read_text_file(path);
+}
+
+std::string read_corpus(const std::string& path) {
+  return boost::replace_all_copy(read_file_or_input(path), "\r\n", "\n");
 }
 
 void write_result(std::string_view text) {

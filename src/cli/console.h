@@ -18,6 +18,10 @@ std::string read_input();
 // The next line of stdin without its line end. Nothing at the end of the input.
 std::optional<std::string> read_input_line();
 std::string without_byte_order_mark(std::string text);
+// The text of a file, or of stdin for "-", less any byte order mark.
+std::string read_file_or_input(const std::string& path);
+// The same, with CRLF as LF, for a text whose figures should not depend on where it was saved.
+std::string read_corpus(const std::string& path);
 
 // Unbuffered.
 void write_result(std::string_view text);

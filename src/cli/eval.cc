@@ -5,7 +5,6 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "base/json_file.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/loading.h"
@@ -98,8 +97,7 @@ std::string report(const Scores& scores, const Windows& windows, const ModelInfo
 }  // namespace
 
 void eval(const OpenOptions& open_options, const EvalOptions& options, bool json) {
-  const std::string text = options.text_file == "-" ? without_byte_order_mark(read_input())
-                                                    : read_text_file(options.text_file);
+  const std::string text = read_corpus(options.text_file);
   const OpenedModel opened = open_model(open_options, TextUse::chat);
   const Windows windows = windows_of(opened, text, options);
   const ScoringOptions scoring = scoring_of(options, static_cast<int>(windows[0].size()));

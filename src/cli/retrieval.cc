@@ -29,7 +29,7 @@ struct NamedText {
 };
 
 std::string read_utf8(const std::string& file) {
-  std::string text = file == "-" ? without_byte_order_mark(read_input()) : read_text_file(file);
+  std::string text = read_file_or_input(file);
   if (!is_utf8(text) || text.find('\0') != std::string::npos) {
     fail("{} is not UTF-8 text", file == "-" ? "stdin" : file);
   }

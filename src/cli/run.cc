@@ -41,10 +41,6 @@ CompletionRequest reply_settings(const OpenedModel& opened, const RunOptions& op
   };
 }
 
-std::string read_file_or_input(const std::string& path) {
-  return path == "-" ? without_byte_order_mark(read_input()) : read_text_file(path);
-}
-
 // All that the options say is to be answered, or the start of a chat.
 Conversation read_conversation(const RunOptions& options) {
   Conversation conversation;

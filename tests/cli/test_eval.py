@@ -21,6 +21,12 @@ def evaluate(sloop):
     return figures
 
 
+def test_a_text_saved_on_windows_scores_the_same(evaluate, tiny_checkpoint):
+    model, lines = tiny_checkpoint("llama"), ["The tide is out.", "", "The boats lie dry."]
+    clean = evaluate(model, "\n".join(lines), "--random-weights")
+    assert evaluate(model, "\ufeff" + "\r\n".join(lines), "--random-weights") == clean
+
+
 @pytest.mark.parametrize("path", [[], ["--decode"]])
 def test_the_figures_follow_from_the_logits(path, sloop, evaluate, tiny_checkpoint, tmp_path):
     model = tiny_checkpoint("qwen3_5")
