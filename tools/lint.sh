@@ -34,7 +34,7 @@ tidy_cuda() {
   nvcc=$(sed -n 's/^CMAKE_CUDA_COMPILER:[A-Z]*=//p' "$build/CMakeCache.txt")
   toolkit=$(realpath -m "$nvcc/../..")
   tidy cu -- -x cuda -std=c++20 --cuda-device-only --cuda-gpu-arch=sm_90a -nocudalib \
-    --cuda-path="$toolkit" -isystem "$toolkit/include/cccl" -isystem tools/clang_cuda \
+    --cuda-path="$toolkit" -isystem "$toolkit/include/cccl" -include tools/cuda_intrinsics.h \
     -I "$PWD/src" -I "$PWD"
 }
 

@@ -56,20 +56,20 @@ void verify(const ScratchFolder& folder, std::string manifest) {
 }  // namespace sloop::fuzz
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  using namespace sloop;
+  namespace fuzz = sloop::fuzz;
   const std::string_view input(reinterpret_cast<const char*>(data), size);
   const std::string manifest(input.substr(0, input.find('\0')));
   const fuzz::ScratchFolder& folder = fuzz::ScratchFolder::instance();
   folder.write("config.json", "{}");
-  folder.write(package::kWeightsFile, input.substr(std::min(manifest.size() + 1, size)));
+  folder.write(sloop::package::kWeightsFile, input.substr(std::min(manifest.size() + 1, size)));
   try {
     fuzz::verify(folder, manifest);
-  } catch (const Error&) {
+  } catch (const sloop::Error&) {
     // Loading compares no checksums, so it must cope with the same files.
   }
   try {
     fuzz::read_weights(folder.path());
-  } catch (const Error&) {
+  } catch (const sloop::Error&) {
     // A refusal is the right answer to most inputs.
   }
   return 0;
