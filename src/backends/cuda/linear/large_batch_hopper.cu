@@ -52,11 +52,10 @@ struct Plan {
     return rows * kBlockColumns * static_cast<int>(sizeof(Bf16));
   }
   __host__ __device__ int runs_per_patch() const { return divide_up(kSlices, run_slices); }
-  // Only Hopper code calls these two.
-  [[maybe_unused]] __device__ int first_row(int patch) const { return patch % row_groups * rows; }
-  [[maybe_unused]] __device__ int first_strip(int patch) const {
-    return patch / row_groups * bands * kBandStrips;
-  }
+#if SLOOP_HOPPER_CODE
+  __device__ int first_row(int patch) const { return patch % row_groups * rows; }
+  __device__ int first_strip(int patch) const { return patch / row_groups * bands * kBandStrips; }
+#endif
 
   // Calls `visit` with each of this thread block's runs. A split patch comes first, so that adding
   // it up overlaps the other blocks' work.
