@@ -17,17 +17,24 @@ declare -rA packages=(
     libcurl4-openssl-dev  <curl/curl.h>
     libedit-dev           <histedit.h>
     libfmt-dev            <fmt/core.h>
+    libjpeg-dev           <jpeglib.h>
     libpcre2-dev          <pcre2.h>
+    libpng-dev            <png.h>
     libsimdjson-dev       <simdjson.h>
+    libsndfile1-dev       <sndfile.h>
+    libsoxr-dev           <soxr.h>
     libssl-dev            <openssl/evp.h>
     libutf8proc-dev       <utf8proc.h>
+    libwebp-dev           <webp/decode.h>
     libxxhash-dev         <xxhash.h>
     nlohmann-json3-dev    <nlohmann/json.hpp>
     prometheus-cpp-dev    <prometheus/histogram.h>"
   [test]="
     libgtest-dev          <gtest/gtest.h>
     libgmock-dev          <gmock/gmock.h>
-    chromium              chromium"
+    chromium              chromium
+    ffmpeg                ffmpeg
+    libheif-examples      heif-enc"
   [lint]="
     clang-format-19       clang-format-19
     clang-tidy-22         clang-tidy-22
@@ -82,7 +89,8 @@ create_with_micromamba() {
     action=install
   fi
   micromamba "$action" --yes --quiet --prefix "$PWD/.venv" --channel conda-forge \
-    python=3.12 pip "$(sed -nE 's/^torch==(.*)/pytorch=\1=cpu*/p' tools/requirements.txt)"
+    python=3.12 pip "$(sed -nE 's/^torch==(.*)/pytorch=\1=cpu*/p' tools/requirements.txt)" \
+    "$(sed -nE 's/^torchvision==(.*)/torchvision=\1=cpu*/p' tools/requirements.txt)"
 }
 
 create_with_venv() {

@@ -1,0 +1,1 @@
+from tests.media.driver import media_driver  # noqa: F401
