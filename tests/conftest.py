@@ -86,6 +86,27 @@ def tiny_checkpoint(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def media_model(tmp_path_factory):
+    """The same for a name in tools/media/recipes.py, with all its small files."""
+
+    @functools.cache
+    def make(name):
+        from tools.media.checkpoints import write_media_model
+
+        return write_media_model(name, tmp_path_factory.mktemp("media") / name)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def whisper(sloop):
+    pulled = sloop("pull", "openai/whisper-tiny", check=False)
+    if pulled.returncode != 0:
+        pytest.skip(f"cannot download whisper-tiny: {pulled.stderr.decode().strip()}")
+    return Path(pulled.stdout.decode().strip())
+
+
+@pytest.fixture(scope="session")
 def retrieval_model(tmp_path_factory):
     """The same for a name in tools/retrieval/recipes.py, with a tokenizer."""
 

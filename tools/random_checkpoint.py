@@ -34,11 +34,11 @@ def randomize(name: str, tensor: torch.Tensor, norms_add_one: bool) -> None:
         tensor.normal_(-1.0, 1.0)
     elif kind == "bias":
         tensor.normal_(0.0, 0.5)
-    elif "norm" in module.lower() or module == "ln_pre":
+    elif "norm" in module.lower() or module in ("ln_pre", "ln_post"):
         tensor.uniform_(0.5 * sharpness, 1.5 * sharpness)
         if norms_add_one and not name.endswith("linear_attn.norm.weight"):
             tensor.sub_(1.0)
-    elif module in ("embed_tokens", "markov_w1") or module.endswith("_embeddings"):
+    elif module in ("embed_tokens", "markov_w1", "pos_embed") or module.endswith("_embeddings"):
         tensor.normal_(0.0, 1.0)
     elif module == "experts":
         # A stack of matrices, of which a token takes an average.
@@ -46,7 +46,7 @@ def randomize(name: str, tensor: torch.Tensor, norms_add_one: bool) -> None:
     elif module in ("gate", "shared_expert_gate"):
         tensor.normal_(0.0, DECISIVENESS / math.sqrt(tensor.shape[-1]))
     else:
-        gain = LOUDNESS if module == "o_proj" else sharpness
+        gain = LOUDNESS if module in ("o_proj", "qkv") else sharpness
         tensor.normal_(0.0, gain / math.sqrt(tensor[0].numel()))
 
 

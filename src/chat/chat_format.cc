@@ -26,17 +26,6 @@ std::string text_of(const Message& message) {
   return text;
 }
 
-// A placeholder with nothing behind it would get an answer about an image that was never seen.
-void refuse_media(const Conversation& conversation) {
-  for (size_t index = 0; index < conversation.messages.size(); ++index) {
-    for (const ContentPart& part : conversation.messages[index].content) {
-      if (part.kind != ContentPart::Kind::text) {
-        fail("message {} has an image, video or audio part; only text is supported", index + 1);
-      }
-    }
-  }
-}
-
 }  // namespace
 
 ChatFormat ChatFormat::load(const std::filesystem::path& model) {
@@ -138,12 +127,13 @@ bool ChatFormat::ends_inside_reasoning(const MarkedText& prompt) const {
 }
 
 Prompt ChatFormat::encode(const Conversation& conversation, const CallMarkup* spelled) const {
-  refuse_media(conversation);
+  media_->check_kinds(conversation);
   const MarkedText text = render(conversation, spelled);
-  return {.tokens = tokenizer_->encode_marked(text),
-          .inside_reasoning = ends_inside_reasoning(text),
-          .inside_answer = conversation.continue_reply && !text.empty() &&
-                           text.has_data(text.size() - 1, text.size())};
+  Prompt prompt{.inside_reasoning = ends_inside_reasoning(text),
+                .inside_answer = conversation.continue_reply && !text.empty() &&
+                                 text.has_data(text.size() - 1, text.size())};
+  prompt.tokens = media_->encode(conversation, text, *tokenizer_, prompt.media);
+  return prompt;
 }
 
 Prompt ChatFormat::encode_completion(std::string_view text) const {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "chat/conversation.h"
+#include "chat/media_reader.h"
 #include "chat/reasoning_markup.h"
 #include "ops/sample.h"
 #include "text/marked_text.h"
@@ -21,6 +22,7 @@ struct Prompt {
   std::vector<int32_t> tokens;
   bool inside_reasoning = false;  // It ends in an open <think> block.
   bool inside_answer = false;     // It ends in an answer that is to be continued.
+  std::vector<MediaSpan> media;
 };
 
 // How one checkpoint talks: its tokenizer, chat template, stop tokens and sampling defaults.
@@ -34,6 +36,12 @@ class ChatFormat {
   const std::vector<int32_t>& stop_tokens() const { return stop_tokens_; }
   const SamplingSettings& sampling_defaults() const { return sampling_defaults_; }
   const ReasoningMarkup& reasoning() const { return reasoning_; }
+
+  // Until then, a conversation with media is refused.
+  void accept_media(MediaSupport support) {
+    media_ = std::make_shared<MediaReader>(std::move(support));
+  }
+  bool takes(MediaKind kind) const { return media_->takes(kind); }
 
   // A base model has none: render() and encode() then fail, and encode_completion() still works.
   bool has_template() const { return template_ != nullptr; }
@@ -54,6 +62,7 @@ class ChatFormat {
 
   std::shared_ptr<const Tokenizer> tokenizer_;
   std::shared_ptr<const ChatTemplate> template_;
+  std::shared_ptr<const MediaReader> media_ = std::make_shared<MediaReader>();
   std::vector<int32_t> stop_tokens_;
   SamplingSettings sampling_defaults_;
   ReasoningMarkup reasoning_ = kThinkTags;

@@ -46,7 +46,7 @@ Value content_value(const std::vector<ContentPart>& content, bool reads_parts) {
     const std::string_view type = kPartNames[static_cast<size_t>(part.kind)];
     Dict fields;
     fields.set("type", String(type));
-    fields.set(type, as_data(part.value));
+    fields.set(type, as_data(part.kind == ContentPart::Kind::text ? part.value : ""));
     parts.items.emplace_back(std::move(fields));
   }
   return parts;

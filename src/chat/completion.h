@@ -49,6 +49,7 @@ struct ChatInput {
 struct Abilities {
   bool tools = false;
   bool thinking = false;
+  bool vision = false;
 };
 
 // A text or tokens to be continued, with no template.

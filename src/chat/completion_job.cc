@@ -121,6 +121,7 @@ void CompletionJob::add_chat(ChatInput input) {
   }
 
   Request request = request_for(std::move(prompt.tokens));
+  request.media = std::move(prompt.media);
   request.turn_ends = builder_->turn_ends(request.prompt, turns_since_question);
   if (budget && prompt.inside_reasoning) {
     request.budget = budget_of(*budget);

@@ -77,7 +77,9 @@ PromptBuilder::PromptBuilder(const ChatFormat& format)
       turn_mark_(probe_turn_mark()) {}
 
 Abilities PromptBuilder::abilities() const {
-  return {.tools = format_->has_template(), .thinking = thinks_when_asked_};
+  return {.tools = format_->has_template(),
+          .thinking = thinks_when_asked_,
+          .vision = format_->takes(MediaKind::image)};
 }
 
 Prompt PromptBuilder::build(ChatInput input) const {

@@ -25,7 +25,6 @@ add_library(sloop_cli OBJECT
   loading.cc
   logits.cc
   long_progress.cc
-  main.cc
   npy_writer.cc
   opened_model.cc
   pull.cc
@@ -36,19 +35,30 @@ add_library(sloop_cli OBJECT
   service.cc
   task_loading.cc
   tokenize.cc
+  transcribe.cc
   tune.cc
   tuning_file.cc
   validate.cc)
 target_link_libraries(sloop_cli PRIVATE
   sloop_backends sloop_chat sloop_engine sloop_hub sloop_server sloop_store
-  CLI11::CLI11 nlohmann_json::nlohmann_json PkgConfig::LIBEDIT simdjson::simdjson)
-set_source_files_properties(convert.cc main.cc
-  PROPERTIES COMPILE_DEFINITIONS SLOOP_VERSION="${PROJECT_VERSION}")
+  nlohmann_json::nlohmann_json PkgConfig::LIBEDIT simdjson::simdjson)
+set_source_files_properties(convert.cc PROPERTIES COMPILE_DEFINITIONS SLOOP_VERSION="${PROJECT_VERSION}")
 # These run once, and their libraries take far longer to compile when optimised.
-set_source_files_properties(bench_report.cc devices.cc eval.cc inspect.cc main.cc PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(bench_report.cc devices.cc eval.cc inspect.cc PROPERTIES COMPILE_OPTIONS -O0)
 
 sloop_unite_folders(sloop_cli)
 
+add_library(sloop_flags OBJECT
+  flags/chat_commands.cc
+  flags/main.cc
+  flags/model_flags.cc
+  flags/task_commands.cc
+  flags/utility_commands.cc)
+target_link_libraries(sloop_flags PRIVATE sloop_backends sloop_hub sloop_server CLI11::CLI11)
+target_compile_definitions(sloop_flags PRIVATE SLOOP_VERSION="${PROJECT_VERSION}")
+target_compile_options(sloop_flags PRIVATE -O0)
+sloop_unite_folders(sloop_flags)
+
 add_executable(sloop)
-target_link_libraries(sloop PRIVATE sloop_cli)
+target_link_libraries(sloop PRIVATE sloop_cli sloop_flags)
 set_target_properties(sloop PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

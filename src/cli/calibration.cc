@@ -67,7 +67,7 @@ void calibrate(Model& model, const OpenOptions& options) {
   copy.model().measure_inputs();
   for (size_t index = 0; index < windows.size(); ++index) {
     progress.show(static_cast<double>(index) / static_cast<double>(windows.size()));
-    compute_logits(runner, windows[index], 0, [](std::span<const float> /*rows*/) {});
+    compute_logits(runner, windows[index], {}, 0, [](std::span<const float> /*rows*/) {});
   }
   progress.erase();
   model.calibrate(

@@ -1,6 +1,6 @@
 #pragma once
 
-// Each command is one function in a file of its name. main.cc fills in the options.
+// Each command is one function in a file of its name. The folder flags fills in the options.
 
 #include <cstdint>
 #include <optional>
@@ -31,6 +31,7 @@ struct RunOptions {
   std::optional<std::string> prompt_file;
   std::optional<std::string> messages_file;
   std::optional<std::string> system;
+  std::vector<ContentPart> media;  // For the prompt, or for the first message of a chat.
   bool json = false;
   std::optional<std::string> schema_file;
   std::optional<std::string> tool_choice;  // auto, none, required or a tool's name.
@@ -55,6 +56,7 @@ struct BatchOptions {
 
 struct LogitsOptions {
   std::string ids;
+  std::optional<std::string> messages_file;  // In place of the ids.
   int decode_last = 0;
   std::string output_file;
 };
@@ -76,7 +78,7 @@ struct BenchOptions {
 };
 
 // Returns the exit status, since a reply that Ctrl-C ends is neither a success nor an error.
-int run(const OpenOptions& open_options, const RunOptions& options);
+int run(OpenOptions open_options, const RunOptions& options);
 void serve(const OpenOptions& open_options, const ServiceOptions& service_options,
            const ServeOptions& options);
 // Returns the exit status too.
@@ -86,7 +88,7 @@ void pull(const std::string& name);
 void inspect(const OpenOptions& open_options, bool json);
 void convert(const OpenOptions& open_options, const std::string& folder);
 void validate(const std::string& name);
-void logits(const OpenOptions& open_options, const LogitsOptions& options);
+void logits(OpenOptions open_options, const LogitsOptions& options);
 void eval(const OpenOptions& open_options, const EvalOptions& options, bool json);
 void tokenize(const std::string& model, bool random_weights);
 void bench(OpenOptions open_options, const BenchOptions& options, bool json);

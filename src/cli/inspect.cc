@@ -60,7 +60,9 @@ OpenOptions with_local_files(OpenOptions options) {
   if (read_quantization_config(*open_checkpoint(path)).is_stated) {
     hub::resolve(name, {.weights = true}, settings, display.observer());
   } else {
-    write_notice("the weights are not downloaded, so this is from the config, without speculation");
+    write_notice(
+        "the weights are not downloaded, so this is from the config, without speculation or "
+        "vision");
     options.random_weights = true;
     options.engine.speculation.mode = SpeculationMode::off;
     options.draft_model.clear();
@@ -140,6 +142,9 @@ void add_capabilities(Report& report, const OpenedModel& opened) {
   std::vector<std::string> capabilities = text_capabilities(opened);
   const std::optional<DrafterInfo>& drafter = opened.model().info().drafter;
   const Checkpoint* checkpoint = opened.model().checkpoint();
+  if (const Tower* tower = opened.model().tower()) {
+    capabilities.emplace_back(tower->placeholder(MediaKind::audio).empty() ? "vision" : "audio");
+  }
   if (drafter) {
     capabilities.push_back(drafter->name);
   } else if (!opened.options().random_weights && checkpoint->open_weights()->has("mtp.fc.weight")) {
@@ -173,7 +178,7 @@ void add_memory(Report& report, const OpenedModel& opened) {
       {"context_tokens", options.context_tokens}, {"total_bytes", plan.total_bytes()},
       {"weight_bytes", plan.weight_bytes},        {"kv_bytes", plan.kv_bytes},
       {"state_bytes", plan.state_bytes},          {"activation_bytes", plan.activation_bytes},
-      {"scratch_bytes", plan.scratch_bytes}};
+      {"scratch_bytes", plan.scratch_bytes},      {"tower_bytes", plan.tower_bytes}};
 
   const std::string device = model.backend().info().kind;
   const int longest = longest_context(model, options);

@@ -41,6 +41,13 @@ auto load_in_view(const OpenedModel& opened, const MemoryPlan& plan, Load load) 
   if (!opened.why_no_drafter().empty()) {
     write_notice("speculation: auto drafts by lookup alone, since " + opened.why_no_drafter());
   }
+  if (const Tower* tower = model.tower();
+      tower != nullptr && !tower->placeholder(MediaKind::image).empty()) {
+    write_notice(fmt::format("vision: an image has up to {} tokens", tower->info().most_rows));
+  } else if (opened.options().tower == TowerUse::automatic && !opened.options().random_weights &&
+             !opened.why_no_tower().empty()) {
+    write_notice("vision: off, since " + opened.why_no_tower());
+  }
   return loaded;
 }
 

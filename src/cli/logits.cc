@@ -6,6 +6,8 @@
 #include <vector>
 
 #include "base/error.h"
+#include "chat/messages_json.h"
+#include "chat/prompt_builder.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/loading.h"
@@ -46,12 +48,28 @@ std::vector<int32_t> parse_ids(std::string_view text) {
 
 }  // namespace
 
-void logits(const OpenOptions& open_options, const LogitsOptions& options) {
+void logits(OpenOptions open_options, const LogitsOptions& options) {
   if (options.output_file.empty()) {
     fail("--out needs a file name");
   }
-  const std::vector<int32_t> ids = parse_ids(options.ids == "-" ? read_input() : options.ids);
-  const OpenedModel opened = open_model(open_options, TextUse::token_ids);
+  Prompt prompt;
+  ChatInput input;
+  const std::optional<std::string>& path = options.messages_file;
+  if (path) {
+    input.conversation =
+        read_messages_json(read_file_or_input(*path), *path == "-" ? "stdin" : *path);
+  } else {
+    prompt.tokens = parse_ids(options.ids == "-" ? read_input() : options.ids);
+  }
+  open_options.media_access = MediaAccess::anywhere();
+  if (!has_media(input.conversation)) {
+    open_options.tower = TowerUse::off;
+  }
+  const OpenedModel opened = open_model(open_options, path ? TextUse::chat : TextUse::token_ids);
+  if (path) {
+    prompt = PromptBuilder(opened.chat_format()).build(std::move(input));
+  }
+  const std::vector<int32_t>& ids = prompt.tokens;
   const Model& model = opened.model();
   const MemoryPlan plan = plan_memory(
       model, logits_options(opened.options().engine, model, static_cast<int>(ids.size())));
@@ -62,7 +80,7 @@ void logits(const OpenOptions& open_options, const LogitsOptions& options) {
   const auto runner = load_model(opened, plan);
   ProgressBar bar;
   size_t written = 0;
-  compute_logits(*runner, ids, options.decode_last, [&](std::span<const float> rows) {
+  compute_logits(*runner, ids, prompt.media, options.decode_last, [&](std::span<const float> rows) {
     writer.append(rows);
     written += rows.size();
     bar.show("logits", static_cast<double>(written) / static_cast<double>(ids.size() * vocabulary));

@@ -17,6 +17,8 @@ namespace {
 
 // Longer chunks are no faster on a CPU, and a prompt can be cancelled only between two.
 constexpr int kCpuPromptRows = 256;
+// About a megapixel. A tower's time grows with the square of the rows.
+constexpr int kModestImageRows = 1024;
 
 // Fails for an unknown architecture or method of quantising, or a model too large for the device,
 // from the config alone.
@@ -84,6 +86,21 @@ std::string find_draft_source(const OpenOptions& options, const hub::Settings& s
   return hub::resolve(name, {.weights = !options.random_weights}, settings, observer);
 }
 
+// The checkpoint's own limit takes gigabytes, which a small board needs for the context.
+void open_fitting_tower(Model& model, int context_tokens) {
+  const DeviceInfo device = model.backend().info();
+  model.open_tower(device.kind == "cpu" ? kModestImageRows : 0);
+  while (const Tower* tower = model.tower()) {
+    const TowerInfo info = tower->info();
+    const bool is_too_large = info.working_bytes > usable_bytes(device) / 8 ||
+                              (context_tokens > 0 && info.most_rows > context_tokens / 2);
+    if (!is_too_large || info.most_rows <= kModestImageRows) {
+      return;
+    }
+    model.open_tower(std::max(info.most_rows / 2, kModestImageRows));
+  }
+}
+
 DrafterChoice choose_drafter(const OpenOptions& options) {
   const SpeculationMode mode = options.engine.speculation.mode;
   if (mode == SpeculationMode::automatic) {
@@ -133,12 +150,49 @@ OpenedModel::OpenedModel(const OpenOptions& options, TextUse text_use,
   } else {
     model_ = std::make_unique<Model>(*backend_, model_options);
   }
+  open_tower();
   if (text_use == TextUse::chat) {
     if (!chat_format_) {
       chat_format_ = options.random_weights ? ChatFormat::plain_bytes() : ChatFormat::load(source);
     }
     engine.usable_vocabulary =
         std::min(chat_format_->tokenizer().size(), model_->info().vocabulary);
+    chat_format_->accept_media({.tower = model_->tower(),
+                                .why_no_tower = why_no_tower_,
+                                .access = options.media_access,
+                                .most_tokens = engine.context_tokens > 0
+                                                   ? engine.context_tokens
+                                                   : model_->info().context_tokens});
+  }
+}
+
+void OpenedModel::open_tower() {
+  if (options_.tower == TowerUse::off) {
+    why_no_tower_ = "--vision is off";
+    return;
+  }
+  if (options_.tower == TowerUse::automatic && options_.random_weights) {
+    why_no_tower_ = "random weights have a tower only with --vision on";
+    return;
+  }
+  try {
+    if (options_.most_image_tokens > 0) {
+      model_->open_tower(options_.most_image_tokens);
+    } else {
+      open_fitting_tower(*model_, options_.engine.context_tokens);
+    }
+    if (model_->tower() != nullptr && options_.will_run) {
+      plan_memory(*model_, options_.engine);
+    }
+  } catch (const Error& error) {
+    if (options_.tower == TowerUse::on) {
+      throw;
+    }
+    why_no_tower_ = fmt::format("the tower cannot be used: {}", error.what());
+    model_->close_tower();
+  }
+  if (options_.tower == TowerUse::on && model_->tower() == nullptr) {
+    fail("--vision is on, but {} has no tower that Sloop can run", options_.model);
   }
 }
 

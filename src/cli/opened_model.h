@@ -15,6 +15,13 @@
 
 namespace sloop {
 
+// Whether the tower that sees or hears is resident.
+enum class TowerUse : uint8_t {
+  automatic,  // If the checkpoint has one, and it fits.
+  on,
+  off,
+};
+
 struct OpenOptions {
   // A folder, a GGUF file or a hub name. With random weights, also a config file or a built-in
   // shape.
@@ -26,6 +33,9 @@ struct OpenOptions {
   std::string tokenizer;               // Another model, whose tokenizer and template are used.
   std::string calibration_file;        // Empty: none.
   bool will_run = true;                // If not, it need not fit the device.
+  TowerUse tower = TowerUse::off;
+  int most_image_tokens = 0;  // 0: what suits the device and the context.
+  MediaAccess media_access;
   BackendOptions backend;
   bool profiled = false;                   // Makes the model's back end a ProfilingBackend.
   EngineOptions engine{.prompt_rows = 0};  // 0 rows: what suits the device.
@@ -45,15 +55,19 @@ class OpenedModel {
   [[nodiscard]] const ChatFormat& chat_format() const { return chat_format_.value(); }
   // Why automatic speculation has only lookup to draft with, or else empty.
   [[nodiscard]] const std::string& why_no_drafter() const { return why_no_drafter_; }
+  // Why a tower that the checkpoint may have is not in use, or else empty.
+  [[nodiscard]] const std::string& why_no_tower() const { return why_no_tower_; }
 
  private:
   void open_with_any_drafter(ModelOptions options);
+  void open_tower();
 
   OpenOptions options_;  // With what the device and the tokenizer decide filled in.
   std::unique_ptr<Backend> backend_;
   std::unique_ptr<Model> model_;
   std::optional<ChatFormat> chat_format_;
   std::string why_no_drafter_;
+  std::string why_no_tower_;
 };
 
 }  // namespace sloop

@@ -85,22 +85,32 @@ std::string on_one_line(std::string text) {
 
 }  // namespace
 
-void embed(const OpenOptions& open_options, const EmbedFlags& flags) {
-  const std::vector<NamedText> texts = read_texts(flags.texts, "text");
+void embed(OpenOptions open_options, const EmbedFlags& flags) {
+  const std::vector<std::string>& words = flags.texts.words;
+  std::vector<NamedText> texts;
+  if (flags.images.empty()) {
+    texts = read_texts(flags.texts, "text");
+  } else if (words.size() <= 1) {
+    texts = {{"the document", words.empty() ? "" : words[0]}};
+    open_options.tower = TowerUse::automatic;
+  } else {
+    fail("--image makes one document, which has at most one text");
+  }
   const std::unique_ptr<TaskModel> started = start_task(open_options, Task::embed);
   auto& model = dynamic_cast<Embedder&>(*started);
   EmbedOptions options{.instruction = flags.instruction,
                        .prompt_name = flags.prompt_name,
                        .truncates = flags.truncate,
-                       .dimensions = flags.dimensions};
+                       .dimensions = flags.dimensions,
+                       .access = MediaAccess::anywhere()};
   if (flags.query || flags.document) {
     options.input_type = flags.query ? InputType::query : InputType::document;
   }
   for_each_piece(texts, model.info(), "; --truncate cuts it",
                  [&](size_t /*first*/, std::span<const NamedText> piece, ProgressBar& bar) {
                    std::vector<EmbedItem> items(piece.size());
-                   std::ranges::transform(piece, items.begin(), [](const NamedText& named) {
-                     return EmbedItem{.text = named.text};
+                   std::ranges::transform(piece, items.begin(), [&](const NamedText& named) {
+                     return EmbedItem{.text = named.text, .images = flags.images};
                    });
                    const auto inputs =
                        std::make_shared<EncoderInputs>(model.prepare(items, options));

@@ -18,6 +18,7 @@ struct TextList {
 
 struct EmbedFlags {
   TextList texts;
+  std::vector<std::string> images;  // With them, all is one document.
   bool query = false;
   bool document = false;
   std::optional<std::string> instruction;
@@ -46,7 +47,7 @@ struct RetrievalFlags {
   DecideFlags decide;
 };
 
-void embed(const OpenOptions& open_options, const EmbedFlags& flags);
+void embed(OpenOptions open_options, const EmbedFlags& flags);
 void rerank(const OpenOptions& open_options, const RerankFlags& flags, bool json);
 void decide(const OpenOptions& open_options, const DecideFlags& flags, bool json);
 

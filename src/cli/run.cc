@@ -1,3 +1,4 @@
+#include <filesystem>
 #include <limits>
 #include <random>
 #include <utility>
@@ -41,6 +42,22 @@ CompletionRequest reply_settings(const OpenedModel& opened, const RunOptions& op
   };
 }
 
+Message question(std::vector<ContentPart> media, std::string text) {
+  media.push_back({.value = std::move(text)});
+  return {.content = std::move(media)};
+}
+
+// Before the model is downloaded and loaded.
+void check_media_files(const std::vector<ContentPart>& media) {
+  for (const ContentPart& part : media) {
+    std::error_code unreadable;
+    if (part.value.find("://") == std::string::npos &&
+        !std::filesystem::is_regular_file(part.value, unreadable)) {
+      fail("{} is not a file", part.value);
+    }
+  }
+}
+
 // All that the options say is to be answered, or the start of a chat.
 Conversation read_conversation(const RunOptions& options) {
   Conversation conversation;
@@ -48,9 +65,9 @@ Conversation read_conversation(const RunOptions& options) {
   if (const auto& path = options.messages_file) {
     conversation = read_messages_json(read_file_or_input(*path), *path == "-" ? "stdin" : *path);
   } else if (options.prompt_file) {
-    messages.push_back(text_message(Role::user, read_file_or_input(*options.prompt_file)));
+    messages.push_back(question(options.media, read_file_or_input(*options.prompt_file)));
   } else if (options.prompt) {
-    messages.push_back(text_message(Role::user, *options.prompt));
+    messages.push_back(question(options.media, *options.prompt));
   }
   if (options.system) {
     if (!messages.empty() && messages.front().role == Role::system) {
@@ -129,8 +146,8 @@ class Jobs {
 
 int answer_once(const OpenedModel& opened, const Conversation& conversation,
                 const RunOptions& options, Jobs& jobs) {
-  const bool continues =
-      !opened.chat_format().has_template() && !options.messages_file && !options.system;
+  const bool continues = !opened.chat_format().has_template() && !options.messages_file &&
+                         !options.system && options.media.empty();
   CompletionJob job = continues ? jobs.continuation(conversation.messages[0].content[0].value)
                                 : jobs.answer(conversation);
   const std::vector<int32_t>& prompt = job.requests().front().prompt;
@@ -168,7 +185,8 @@ bool take_turn(Engine& engine, Jobs& jobs, Conversation& conversation) {
   return !reply.interrupted;
 }
 
-int chat(const OpenedModel& opened, const Conversation& opening, Jobs& jobs) {
+int chat(const OpenedModel& opened, const Conversation& opening,
+         const std::vector<ContentPart>& media, Jobs& jobs) {
   if (!opened.chat_format().has_template()) {
     fail("{} has no chat template; give it a text to continue with --prompt",
          opened.options().model);
@@ -191,7 +209,9 @@ int chat(const OpenedModel& opened, const Conversation& opening, Jobs& jobs) {
       conversation = opening;
       continue;
     }
-    conversation.messages.push_back(text_message(Role::user, *text));
+    const bool is_first = conversation.messages.size() == opening.messages.size();
+    conversation.messages.push_back(is_first ? question(media, *text)
+                                             : text_message(Role::user, *text));
     try {
       if (!take_turn(*engine, jobs, conversation) && !reader.is_interactive()) {
         return kInterruptedStatus;
@@ -209,13 +229,20 @@ int chat(const OpenedModel& opened, const Conversation& opening, Jobs& jobs) {
 
 }  // namespace
 
-int run(const OpenOptions& open_options, const RunOptions& options) {
+int run(OpenOptions open_options, const RunOptions& options) {
+  check_media_files(options.media);
   const Conversation conversation = read_conversation(options);
+  open_options.media_access = MediaAccess::anywhere();
+  if (open_options.tower == TowerUse::automatic && options.media.empty() &&
+      !has_media(conversation)) {
+    open_options.tower = TowerUse::off;
+  }
   OutputFormat output = read_output_format(options);
   const OpenedModel opened = open_model(open_options, TextUse::chat);
   Jobs jobs(opened, options, std::move(output));
   const bool once = options.prompt || options.prompt_file || options.messages_file;
-  return once ? answer_once(opened, conversation, options, jobs) : chat(opened, conversation, jobs);
+  return once ? answer_once(opened, conversation, options, jobs)
+              : chat(opened, conversation, options.media, jobs);
 }
 
 }  // namespace sloop::cli

@@ -46,8 +46,10 @@ std::vector<WantedModel> list_wanted_models(const OpenOptions& flags,
     const size_t index = models.size();
     const std::optional<Task> task = take_task_prefix(name);
     WantedModel& model = models.emplace_back();
-    model.options = {
-        .model = name, .random_weights = flags.random_weights, .backend = flags.backend};
+    model.options = {.model = name,
+                     .random_weights = flags.random_weights,
+                     .tower = flags.tower,
+                     .backend = flags.backend};
     model.task = task ? *task : find_task(model.options);
     model.served_name = index < options.served_names.size() ? options.served_names[index] : name;
     if (!served_names.insert(model.served_name).second) {
@@ -69,7 +71,8 @@ std::vector<WantedModel> list_wanted_models(const OpenOptions& flags,
 }  // namespace
 
 Service::Service(const OpenOptions& open_options, const ServiceOptions& options) {
-  server::ApiOptions api_options = {.default_request_params = options.default_request_params};
+  server::ApiOptions api_options = {.default_request_params = options.default_request_params,
+                                    .media_access = open_options.media_access};
   std::vector<server::NamedTaskModel> others;
   std::vector<OpenOptions> other_options;
   size_t other_bytes = 0;

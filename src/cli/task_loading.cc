@@ -42,7 +42,8 @@ std::unique_ptr<TaskModel> open_task(const OpenOptions& options, Task task, int 
                            .format = options.format,
                            .context_tokens = options.engine.context_tokens,
                            .batch_rows = options.engine.prompt_rows,
-                           .queued_requests = queued_requests};
+                           .queued_requests = queued_requests,
+                           .sees = options.tower != TowerUse::off};
   require_task(*open_checkpoint(task_options.path), name, task);
   const auto open = [&] {
     return open_task_model(task, {make_backend(options.backend), task_options});

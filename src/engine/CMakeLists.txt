@@ -12,6 +12,8 @@ sloop_library(engine
     inbox.cc
     job.cc
     logits.cc
+    media_rows.cc
+    media_runner.cc
     memory_plan.cc
     prefix_cache.cc
     prefix_keys.cc

@@ -69,6 +69,7 @@ struct Feed {
   // first in their step, and have equally many.
   int drafts = 0;
   Drafter drafter = Drafter::caller;
+  std::span<const MediaSpan> media;  // All of the sequence's, whether or not this feed has any.
 
   [[nodiscard]] int draws() const { return outputs - static_cast<int>(targets.size()); }
 };

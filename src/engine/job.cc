@@ -2,19 +2,23 @@
 
 #include <algorithm>
 
+#include "engine/media_rows.h"
+
 namespace sloop {
 
-Transcript::Transcript(Request request, int context_tokens)
+JobText::JobText(Request request, int context_tokens)
     : request_(std::move(request)),
       context_tokens_(context_tokens),
       tokens_(request_.prompt),
+      marked_tokens_(tokens_),
       budget_applies_(request_.budget.has_value()) {
+  mark_media(request_.media, marked_tokens_);
   if (request_.constraint) {
     constraint_.emplace(request_.constraint, request_.stop_tokens);
   }
 }
 
-std::optional<int32_t> Transcript::forced_token() const {
+std::optional<int32_t> JobText::forced_token() const {
   const int over = budget_applies_ ? reply_size() - request_.budget->tokens : -1;
   if (over < 0 || over >= std::ssize(request_.budget->closing)) {
     return std::nullopt;
@@ -22,7 +26,7 @@ std::optional<int32_t> Transcript::forced_token() const {
   return request_.budget->closing[over];
 }
 
-int Transcript::draft_room() const {
+int JobText::draft_room() const {
   int room = std::min(kMaxDrafts, context_tokens_ - static_cast<int>(tokens_.size()));
   if (request_.max_tokens) {
     room = std::min(room, *request_.max_tokens - reply_size() - 1);
@@ -35,7 +39,7 @@ int Transcript::draft_room() const {
   return std::max(room, 0);
 }
 
-Feed Transcript::feed(Sequence& sequence, int count) {
+Feed JobText::feed(Sequence& sequence, int count) {
   const int start = sequence.length();
   gives_token_ = start + count == std::ssize(tokens_);
   const bool scored = request_.prompt_logprobs && start < prompt_size();
@@ -49,7 +53,10 @@ Feed Transcript::feed(Sequence& sequence, int count) {
     targets_.push_back(*forced);
   }
 
-  Feed feed{.sequence = &sequence, .tokens = tokens().subspan(start, count), .targets = targets_};
+  Feed feed{.sequence = &sequence,
+            .tokens = tokens().subspan(start, count),
+            .targets = targets_,
+            .media = request_.media};
   if (scored || gives_token_) {
     feed.outputs = scored ? count : 1;
     feed.bias = request_.logit_bias;
@@ -61,7 +68,7 @@ Feed Transcript::feed(Sequence& sequence, int count) {
   return feed;
 }
 
-void Transcript::add_drafts(std::span<const int32_t> drafts, Feed& feed) {
+void JobText::add_drafts(std::span<const int32_t> drafts, Feed& feed) {
   drafted_tokens_.assign(1, tokens_.back());
   drafted_tokens_.insert(drafted_tokens_.end(), drafts.begin(), drafts.end());
   feed.tokens = drafted_tokens_;
@@ -69,8 +76,8 @@ void Transcript::add_drafts(std::span<const int32_t> drafts, Feed& feed) {
   feed.outputs += feed.drafts;
 }
 
-int Transcript::accept(std::span<const int32_t> draws, std::vector<TokenLogprobs> logprobs,
-                       Event& event) {
+int JobText::accept(std::span<const int32_t> draws, std::vector<TokenLogprobs> logprobs,
+                    Event& event) {
   if (!gives_token_) {
     event.prompt_logprobs = std::move(logprobs);
     return 0;
@@ -92,7 +99,7 @@ int Transcript::accept(std::span<const int32_t> draws, std::vector<TokenLogprobs
   return std::max(taken - 1, 0);
 }
 
-void Transcript::append(int32_t token, bool drawn, TokenLogprobs logprobs, Event& event) {
+void JobText::append(int32_t token, bool drawn, TokenLogprobs logprobs, Event& event) {
   const bool stops = std::ranges::count(request_.stop_tokens, token) > 0;
   if (constraint_ && !stops) {
     constraint_->follow(token, drawn);
@@ -113,6 +120,7 @@ void Transcript::append(int32_t token, bool drawn, TokenLogprobs logprobs, Event
     drawn_.push_back(token);
   }
   tokens_.push_back(token);
+  marked_tokens_.push_back(token);
   event.tokens.push_back(token);
   if (request_.logprobs) {
     event.logprobs.push_back(std::move(logprobs));

@@ -17,15 +17,20 @@
 namespace sloop {
 
 // A request's text as it grows: what to feed next, and what has come of it.
-class Transcript {
+class JobText {
  public:
-  Transcript(Request request, int context_tokens);
+  JobText(Request request, int context_tokens);
 
   [[nodiscard]] const Request& request() const { return request_; }
   [[nodiscard]] std::span<const int32_t> prompt() const { return request_.prompt; }
   [[nodiscard]] int prompt_size() const { return static_cast<int>(request_.prompt.size()); }
   // The prompt and the reply.
   [[nodiscard]] std::span<const int32_t> tokens() const { return tokens_; }
+  // The same as the prefix cache knows them, to which two images differ. See mark_media().
+  [[nodiscard]] std::span<const int32_t> marked_tokens() const { return marked_tokens_; }
+  [[nodiscard]] std::span<const int32_t> marked_prompt() const {
+    return marked_tokens().first(prompt_size());
+  }
   [[nodiscard]] int reply_size() const { return static_cast<int>(tokens_.size()) - prompt_size(); }
   // The reply without what the budget wrote.
   [[nodiscard]] std::span<const int32_t> drawn() const { return drawn_; }
@@ -48,6 +53,7 @@ class Transcript {
   Request request_;
   int context_tokens_;
   std::vector<int32_t> tokens_;
+  std::vector<int32_t> marked_tokens_;
   std::vector<int32_t> drawn_;
   bool budget_applies_;
   std::optional<ReplyConstraint> constraint_;
@@ -59,7 +65,7 @@ class Transcript {
 
 // What the scheduler keeps of a request.
 struct Job {
-  Transcript text;
+  JobText text;
   double arrival = 0;
   std::optional<double> first_token;
   bool uses_cache = false;

@@ -21,7 +21,8 @@ EngineOptions logits_options(EngineOptions options, const Model& model, int toke
   return options;
 }
 
-void compute_logits(Runner& runner, std::span<const int32_t> tokens, int decode_last,
+void compute_logits(Runner& runner, std::span<const int32_t> tokens,
+                    std::span<const MediaSpan> media, int decode_last,
                     const std::function<void(std::span<const float> rows)>& sink) {
   check_prompt(tokens, runner.model(), runner.options());
   const auto total = static_cast<int>(tokens.size());
@@ -29,7 +30,10 @@ void compute_logits(Runner& runner, std::span<const int32_t> tokens, int decode_
 
   Sequence sequence(runner);
   const auto step = [&](RowRole role, int count) {
-    const Feed feed{&sequence, tokens.subspan(sequence.length(), count), count};
+    const Feed feed{.sequence = &sequence,
+                    .tokens = tokens.subspan(sequence.length(), count),
+                    .outputs = count,
+                    .media = media};
     sink(runner.logits(role, std::array{feed}));
   };
   while (sequence.length() < prompt_end) {

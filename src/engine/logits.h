@@ -15,7 +15,8 @@ EngineOptions logits_options(EngineOptions options, const Model& model, int toke
 
 // Hands `sink` the rows of [tokens, vocabulary] in order, some whole rows at a time. The last
 // `decode_last` tokens, or all if there are fewer, go one by one through the decode path.
-void compute_logits(Runner& runner, std::span<const int32_t> tokens, int decode_last,
+void compute_logits(Runner& runner, std::span<const int32_t> tokens,
+                    std::span<const MediaSpan> media, int decode_last,
                     const std::function<void(std::span<const float> rows)>& sink);
 
 }  // namespace sloop

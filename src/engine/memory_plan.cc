@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "engine/cache_sizes.h"
+#include "engine/media_runner.h"
 #include "engine/memory_estimate.h"
 #include "engine/sampler.h"
 #include "engine/speculation/draft_runner.h"
@@ -109,6 +110,9 @@ MemoryPlan measure(const Model& model, const EngineOptions& options, size_t avai
                           Sampler::bytes(model, options) + DraftRunner::bytes(options) +
                           page_table_bytes;
   plan.scratch_bytes = model.backend().scratch_bytes(model.workload(limits));
+  if (const Tower* tower = model.tower()) {
+    plan.tower_bytes = MediaRunner::bytes(model.backend(), tower->info(), limits);
+  }
   return plan;
 }
 
@@ -202,12 +206,14 @@ BatchLimits MemoryPlan::limits() const {
 }
 
 size_t MemoryPlan::total_bytes() const {
-  return weight_bytes + kv_bytes + state_bytes + activation_bytes + scratch_bytes;
+  return weight_bytes + kv_bytes + state_bytes + activation_bytes + scratch_bytes + tower_bytes;
 }
 
 std::string MemoryPlan::describe() const {
   const std::string state =
       state_bytes == 0 ? "" : fmt::format(", state {}", describe_bytes(state_bytes));
+  const std::string tower =
+      tower_bytes == 0 ? "" : fmt::format(", tower {}", describe_bytes(tower_bytes));
   std::string purpose = fmt::format(
       "{} of {} tokens",
       options.sequences == 1 ? "a context" : fmt::format("{} contexts", options.sequences),
@@ -218,10 +224,10 @@ std::string MemoryPlan::describe() const {
   if (options.snapshots > 0 && state_bytes > 0) {
     purpose += fmt::format(", and {} cached states", options.snapshots);
   }
-  return fmt::format("{} (weights {}, KV {}{}, activations {}, scratch {}) for {}",
+  return fmt::format("{} (weights {}, KV {}{}, activations {}, scratch {}{}) for {}",
                      describe_bytes(total_bytes()), describe_bytes(weight_bytes),
                      describe_bytes(kv_bytes), state, describe_bytes(activation_bytes),
-                     describe_bytes(scratch_bytes), purpose);
+                     describe_bytes(scratch_bytes), tower, purpose);
 }
 
 MemoryPlan plan_memory(const Model& model, const EngineOptions& options) {

@@ -45,6 +45,7 @@ struct MemoryPlan {
   size_t state_bytes = 0;       // Recurrent state.
   size_t activation_bytes = 0;  // With the logits, and the tables that describe a step.
   size_t scratch_bytes = 0;
+  size_t tower_bytes = 0;  // All that images or sound take, with the weights.
   size_t available_bytes = 0;
 
   [[nodiscard]] BatchLimits limits() const;

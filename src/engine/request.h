@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "engine/constraint.h"
 #include "engine/speculation/options.h"
+#include "models/media.h"
 #include "ops/logprobs.h"
 #include "ops/sample.h"
 
@@ -28,6 +29,7 @@ struct TokenBudget {
 struct Request {
   uint64_t tag = 0;  // The caller's own. Each event carries it back.
   std::vector<int32_t> prompt;
+  std::vector<MediaSpan> media;  // In order. They come from the model's own tower.
   // Lengths of the prompt's prefixes that a later prompt is likely to share, such as the end of
   // each message. In any order. The end of the prompt needs no mention.
   std::vector<int> turn_ends;

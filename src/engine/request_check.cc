@@ -72,6 +72,9 @@ void check_prompt(std::span<const int32_t> prompt, const Model& model,
 
 void check_request(const Request& request, const Model& model, const EngineOptions& options) {
   check_prompt(request.prompt, model, options);
+  if (!request.media.empty() && model.tower() == nullptr) {
+    refuse(kInvalid, "the prompt has media, and the model has no tower for them");
+  }
   check_sampling(request.sampling);
   check_bias(request.logit_bias, options.usable_vocabulary);
   check_range("max_tokens", request.max_tokens.value_or(0), 0, kAny);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "engine/media_rows.h"
 
 namespace sloop {
 namespace {
@@ -26,6 +27,9 @@ Runner::Runner(Model& model, const MemoryPlan& plan, const LoadProgress& progres
       model_(loaded(model, plan.limits(), progress)),
       backend_(model.backend()),
       limits_(plan.limits()),
+      media_(model.tower() == nullptr
+                 ? nullptr
+                 : std::make_unique<MediaRunner>(backend_, *model.tower(), limits_)),
       caches_(model, options()),
       pages_per_sequence_(divide_up(options().context_tokens, kPageTokens)),
       page_table_(backend_, static_cast<size_t>(options().slots()) * pages_per_sequence_),
@@ -55,6 +59,7 @@ void Runner::record_decode_steps() {
 
 void Runner::launch(RowRole role, std::span<const Feed> feeds) {
   check(role, feeds, /*sample=*/true);
+  const MediaRows* media = stage_media(feeds);
   const StepBuffer::Tables tables = advance(feeds, /*sample=*/true);
   const StepBuffer::Uploaded step = upload(role, tables);
   launched_draws_ = static_cast<int>(tables.draws.size());
@@ -62,7 +67,7 @@ void Runner::launch(RowRole role, std::span<const Feed> feeds) {
     feeds = drafts_.draft(feeds, tables, step);
   }
   const bool plain = Sampler::is_plain(feeds);
-  run(step, plain);
+  run(step, plain, media);
   if (!plain) {
     sampler_.run(feeds, step);
   }
@@ -89,8 +94,9 @@ void Runner::commit(std::span<const Feed> feeds, std::span<const int32_t> kept) 
 
 std::vector<float> Runner::logits(RowRole role, std::span<const Feed> feeds) {
   check(role, feeds, /*sample=*/false);
+  const MediaRows* media = stage_media(feeds);
   const StepBuffer::Uploaded step = upload(role, advance(feeds, /*sample=*/false));
-  run(step, /*draw=*/false);
+  run(step, /*draw=*/false, media);
   if (step.batch.shape.outputs == 0) {
     return {};
   }
@@ -148,6 +154,17 @@ void Runner::extend(int slot, int tokens) {
   }
 }
 
+const MediaRows* Runner::stage_media(std::span<const Feed> feeds) {
+  if (!media_) {
+    return nullptr;
+  }
+  std::vector<MediaWindow> windows;
+  for (const Feed& feed : feeds) {
+    windows.push_back({feed.media, feed.sequence->length(), static_cast<int>(feed.tokens.size())});
+  }
+  return media_->stage(windows);
+}
+
 StepBuffer::Tables Runner::advance(std::span<const Feed> feeds, bool sample) {
   StepBuffer::Tables tables{.tentative = has_drafts(feeds)};
   std::vector<int32_t> undrawn_rows;
@@ -159,10 +176,10 @@ StepBuffer::Tables Runner::advance(std::span<const Feed> feeds, bool sample) {
                           .sequence = sequence.slot(),
                           .cached_tokens = sequence.length()};
     tables.segments.push_back(segment);
-    for (int row = 0; row < segment.row_count; ++row) {
-      const int32_t position = segment.cached_tokens + row;
-      tables.rows.push_back({feed.tokens[row], index, {position, position, position}});
+    for (const int32_t token : feed.tokens) {
+      tables.rows.push_back({token, index});
     }
+    place_rows(feed.media, segment.cached_tokens, std::span(tables.rows).last(segment.row_count));
     const int end = segment.first_row + segment.row_count;
     const int first_draw = sample ? end - feed.draws() : end;
     for (int row = end - feed.outputs; row < end; ++row) {
@@ -187,17 +204,22 @@ StepBuffer::Uploaded Runner::upload(RowRole role, const StepBuffer::Tables& tabl
   return step;
 }
 
-std::function<void()> Runner::work(const StepBuffer::Uploaded& step, bool draw) const {
+std::function<void()> Runner::work(const StepBuffer::Uploaded& step, bool draw,
+                                   const MediaRows* media) const {
   // A recording may keep this and call it again, so it holds copies.
-  return [this, step, draw] {
-    model_.forward(step.batch, caches_.view());
+  return [this, step, draw, media] {
+    model_.forward(step.batch, caches_.view(), media);
     if (draw) {
       sampler_.draw(step);
     }
   };
 }
 
-void Runner::run(const StepBuffer::Uploaded& step, bool draw) {
+void Runner::run(const StepBuffer::Uploaded& step, bool draw, const MediaRows* media) {
+  // A recording of this shape would be one of tokens alone.
+  if (media != nullptr) {
+    return work(step, draw, media)();
+  }
   recordings_.run({step.batch.shape, draw ? Stage::forward_and_draw : Stage::forward},
                   work(step, draw));
 }

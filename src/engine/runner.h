@@ -1,11 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <vector>
 
 #include "engine/cache_memory.h"
 #include "engine/executor.h"
+#include "engine/media_runner.h"
 #include "engine/recording_cache.h"
 #include "engine/request_check.h"
 #include "engine/sampler.h"
@@ -53,16 +55,20 @@ class Runner final : public Executor {
  private:
   void check(RowRole role, std::span<const Feed> feeds, bool sample) const;
   void extend(int slot, int tokens);
+  // Comes before advance(). Null if the feeds have no row of media.
+  const MediaRows* stage_media(std::span<const Feed> feeds);
   // Counts the feeds into their sequences, and describes the step that will cache them.
   StepBuffer::Tables advance(std::span<const Feed> feeds, bool sample);
   StepBuffer::Uploaded upload(RowRole role, const StepBuffer::Tables& tables);
   // The forward pass, and with `draw` a token for every output.
-  [[nodiscard]] std::function<void()> work(const StepBuffer::Uploaded& step, bool draw) const;
-  void run(const StepBuffer::Uploaded& step, bool draw);
+  [[nodiscard]] std::function<void()> work(const StepBuffer::Uploaded& step, bool draw,
+                                           const MediaRows* media = nullptr) const;
+  void run(const StepBuffer::Uploaded& step, bool draw, const MediaRows* media);
 
   const Model& model_;
   Backend& backend_;
   BatchLimits limits_;
+  std::unique_ptr<MediaRunner> media_;  // Null without a tower.
   CacheMemory caches_;
   int pages_per_sequence_;
   DeviceArray<int32_t> page_table_;

@@ -57,7 +57,7 @@ void Scheduler::submit(RequestId id, Request request, double arrival) {
           .arrival = arrival,
           .uses_cache = uses_cache};
   if (uses_cache) {
-    extend_keys(root_, job.text.prompt(), job.keys);
+    extend_keys(root_, job.text.marked_prompt(), job.keys);
   }
   waiting_.emplace(id, std::move(job));
   admission_due_ = true;
@@ -126,8 +126,9 @@ bool Scheduler::make_room(int pages, int spare) {
 // A request takes the pages of its whole prompt at once, so only replies can run out. It leaves a
 // page for each running request, or it would soon be preempted.
 bool Scheduler::start(Job& job) {
-  const Transcript& text = job.text;
-  PrefixMatch match = cache_.find(text.prompt(), job.keys, job.lost_matches < kMaxLostMatches);
+  const JobText& text = job.text;
+  PrefixMatch match =
+      cache_.find(text.marked_prompt(), job.keys, job.lost_matches < kMaxLostMatches);
   std::unique_ptr<Sequence> sequence = cache_.open_sequence();
   cache_.share(job.keys, match, *sequence);
   if (!make_room(pool_.pages_wanted(sequence->slot(), text.prompt_size()),
@@ -143,7 +144,7 @@ bool Scheduler::start(Job& job) {
 }
 
 bool Scheduler::resume(Job& job) {
-  const Transcript& text = job.text;
+  const JobText& text = job.text;
   const auto tokens = static_cast<int>(text.tokens().size());
   if (!make_room(divide_up(tokens, kPageTokens) - job.swapped->shared_pages(),
                  static_cast<int>(running_.size()))) {
@@ -439,7 +440,7 @@ void Scheduler::cache_end(Job& job) {
   const int length = job.length();
   const bool decoded = length > job.text.prompt_size();
   const bool whole = !(decoded && serving_.reproducible);
-  const auto tokens = whole ? job.text.tokens().first(length) : job.text.prompt();
+  const auto tokens = whole ? job.text.marked_tokens().first(length) : job.text.marked_prompt();
   extend_keys(root_, tokens, job.keys);
   const auto keys = std::span(job.keys).first(tokens.size() / kPageTokens);
   const auto rest = tokens.subspan(keys.size() * kPageTokens);

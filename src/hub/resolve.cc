@@ -21,7 +21,8 @@ namespace fs = std::filesystem;
 
 constexpr const char* kConfig = "config.json";
 constexpr const char* kTokenizer = "tokenizer.json";
-constexpr const char* kModules = "modules.json";  // Of sentence-transformers.
+constexpr const char* kVocabulary = "vocab.json";  // With merges.txt, it may stand in for that.
+constexpr const char* kModules = "modules.json";   // Of sentence-transformers.
 constexpr const char* kDecisionConfig = "decision_config.json";
 constexpr const char* kSingleShard = "model.safetensors";
 constexpr const char* kShardIndex = "model.safetensors.index.json";
@@ -137,7 +138,8 @@ class Download {
   }
 
   [[nodiscard]] bool has_folder() const {
-    if (!snapshot_.is_cached(kConfig) || (parts_.text && !snapshot_.is_cached(kTokenizer))) {
+    const bool has_text = snapshot_.is_cached(kTokenizer) || snapshot_.is_cached(kVocabulary);
+    if (!snapshot_.is_cached(kConfig) || (parts_.text && !has_text)) {
       return false;
     }
     return !parts_.weights || snapshot_.is_cached(kSingleShard) ||
@@ -183,6 +185,14 @@ class Download {
       fail("{} has no such model or revision, or it has no {}", endpoint_, kConfig);
     }
     snapshot_.fetch(small_files(parts_));
+    if (parts_.text && !snapshot_.is_cached(kTokenizer)) {
+      snapshot_.fetch({{kVocabulary, false}, {"merges.txt", false}});
+    }
+    if (parts_.text && read_json_file(snapshot_.folder() / kConfig).contains("vision_config")) {
+      snapshot_.fetch({{"processor_config.json", false},
+                       {"preprocessor_config.json", false},
+                       {"video_preprocessor_config.json", false}});
+    }
     if (parts_.text && snapshot_.is_cached(kModules)) {
       snapshot_.fetch({{"sentence_bert_config.json", false},
                        {"config_sentence_transformers.json", false},

@@ -65,20 +65,18 @@ const Matrix* ModelBuilder::first_rows(const Module& module, int rows, int colum
                       StreamUse::none);
 }
 
-const Matrix* ModelBuilder::convolution(const Module& module, int channels, const Shape& window,
-                                        WindowOrder order) {
-  const int64_t taps = std::reduce(window.begin(), window.end(), int64_t{1}, std::multiplies());
-  const int64_t columns = channels * taps;
-  Shape shape = {module.rows, channels};
-  shape.insert(shape.end(), window.begin(), window.end());
-  const std::vector<float> stored = source_->values(
+const Matrix* ModelBuilder::convolution(const Module& module, int channels, const Shape& stored) {
+  const int64_t columns = std::reduce(stored.begin(), stored.end(), int64_t{1}, std::multiplies());
+  const int64_t taps = columns / channels;
+  Shape shape = stored;
+  shape.insert(shape.begin(), module.rows);
+  const std::vector<float> weight = source_->values(
       module.weight(), shape, {.deviation = 1 / std::sqrt(static_cast<float>(columns))});
 
-  std::vector<float>& values = convolutions_.emplace_back(stored);
-  for (int64_t index = 0; order == WindowOrder::channels_last && index < std::ssize(stored);
-       ++index) {
+  std::vector<float>& values = convolutions_.emplace_back(weight.size());
+  for (int64_t index = 0; index < std::ssize(weight); ++index) {
     const int64_t column = index % columns;
-    values[index] = stored[index - column + column % channels * taps + column / channels];
+    values[index] = weight[index - column + column % channels * taps + column / channels];
   }
   const MatrixPart part{.rows = module.rows, .data = values.data(), .type = ScalarType::f32};
   return matrix({.parts = {part}, .columns = static_cast<int>(columns)}, MatrixUse::projection);

@@ -34,11 +34,6 @@ struct Module {
   [[nodiscard]] std::string weight() const { return name + ".weight"; }
 };
 
-enum class WindowOrder : uint8_t {
-  channels_first,  // As the weight is stored.
-  channels_last,   // As Gather::join lays out rows of channels.
-};
-
 // A matrix as it will be resident: one source with its format set, or a band for each stored
 // format. `rounding` is that of ModelInfo.
 std::vector<MatrixSource> resident_bands(MatrixSource source, MatrixUse use,
@@ -74,10 +69,9 @@ class ModelBuilder {
   // A copy of the top of a module's weight, as a matrix of its own.
   const Matrix* first_rows(const Module& module, int rows, int columns);
   const Matrix* matrix(MatrixSource stack, MatrixUse use, StreamUse stream_use = StreamUse::none);
-  // A convolution's weight of [module.rows, channels, window...], as the matrix that multiplies
-  // a window's inputs laid out in `order`.
-  const Matrix* convolution(const Module& module, int channels, const Shape& window,
-                            WindowOrder order);
+  // A weight of [module.rows, stored...], whose rows run channel by channel, as the matrix that
+  // multiplies what Gather::join makes of a window's rows of `channels`.
+  const Matrix* convolution(const Module& module, int channels, const Shape& stored);
   // The modules' biases, end to end.
   const float* bias(const std::vector<Module>& modules);
 

@@ -130,6 +130,7 @@ struct Model::Parts {
   DrafterChoice drafter_choice;
   std::optional<DraftModel> draft_model;
   Survey survey;
+  std::unique_ptr<Tower> tower;
   Calibration calibration;
   std::unique_ptr<InputMeter> meter;
   // These are empty until the model is loaded.
@@ -168,6 +169,24 @@ const Checkpoint* Model::checkpoint() const {
 
 const WeightSource& Model::weights() const {
   return *parts_->weights;
+}
+
+void Model::open_tower(int most_rows) {
+  if (parts_->family.open_tower != nullptr) {
+    parts_->tower = parts_->family.open_tower({.backend = backend_,
+                                               .config = parts_->config,
+                                               .weights = *parts_->weights,
+                                               .files = checkpoint(),
+                                               .most_rows = most_rows});
+  }
+}
+
+void Model::close_tower() {
+  parts_->tower.reset();
+}
+
+Tower* Model::tower() const {
+  return parts_->tower.get();
 }
 
 std::string Model::config_text() const {
@@ -245,8 +264,10 @@ void Model::load(const BatchLimits& limits, const LoadProgress& progress) {
   parts_->committed.reserve(info_.caches.size());
 }
 
-void Model::forward(const Batch& batch, const Caches& caches) const {
-  parts_->network->forward(parts_->pass(backend_, batch, caches));
+void Model::forward(const Batch& batch, const Caches& caches, const MediaRows* media) const {
+  Pass pass = parts_->pass(backend_, batch, caches);
+  pass.media = media;
+  parts_->network->forward(pass);
 }
 
 void Model::commit(const Batch& batch, const Caches& caches, const int32_t* kept) const {

@@ -20,6 +20,7 @@ namespace sloop {
 
 class Checkpoint;
 class ModelBuilder;
+class Tower;
 class WeightSource;
 
 struct ModelOptions {
@@ -67,6 +68,12 @@ class Model {
   // Null for a built-in shape or a bare config file.
   [[nodiscard]] const Checkpoint* checkpoint() const;
   [[nodiscard]] const WeightSource& weights() const;
+  // Checks the checkpoint's tower, if it has one, and makes it part of every later plan. Images
+  // of more rows are shrunk; 0 leaves that to the checkpoint.
+  void open_tower(int most_rows = 0);
+  void close_tower();
+  // Null unless one is open. Whoever runs the model loads it.
+  [[nodiscard]] Tower* tower() const;
   // Together they say which model this is. Random weights have no files.
   [[nodiscard]] std::string config_text() const;
   [[nodiscard]] std::string drafter_text() const;
@@ -87,7 +94,7 @@ class Model {
   void load(const BatchLimits& limits, const LoadProgress& progress);
 
   // Appends the batch to the caches, and writes a row of logits() for each of its outputs.
-  void forward(const Batch& batch, const Caches& caches) const;
+  void forward(const Batch& batch, const Caches& caches, const MediaRows* media = nullptr) const;
   // Must come next after a tentative batch's forward(). Each segment keeps its first kept[segment]
   // rows, at least one; `kept` is in back-end memory. Pages are the caller's to take back.
   void commit(const Batch& batch, const Caches& caches, const int32_t* kept) const;

@@ -2,6 +2,7 @@
 
 #include <span>
 #include <variant>
+#include <vector>
 
 #include "ops/backend.h"
 
@@ -26,6 +27,14 @@ struct Caches {
   [[nodiscard]] float* carried(int index) const { return static_cast<float*>(memory[index]); }
 };
 
+// What a Tower has made for some rows of a batch.
+struct MediaRows {
+  // For each row of the batch, in back-end memory: its row in the levels, or -1 for a token.
+  const int32_t* indices = nullptr;
+  // Level 0 replaces the embeddings. Level n is added to the residual stream after n layers.
+  std::vector<Tensor> levels;
+};
+
 class Follower;
 class InputMeter;
 
@@ -37,6 +46,7 @@ struct Pass {
   std::span<void* const> logs;  // DeltaRule::log, by the index of its cache.
   const Follower* follower = nullptr;
   InputMeter* meter = nullptr;  // Null but for calibration.
+  const MediaRows* media = nullptr;
 
   [[nodiscard]] Pass over(const Batch& other) const { return {backend, other, caches, logs}; }
 };

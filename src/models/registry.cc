@@ -8,6 +8,8 @@
 #include "models/qwen2/qwen2.h"
 #include "models/qwen3/qwen3.h"
 #include "models/qwen3_5/qwen3_5.h"
+#include "models/qwen3_asr/audio_tower.h"
+#include "models/qwen_vision/qwen_vision.h"
 
 namespace sloop {
 namespace {
@@ -17,10 +19,12 @@ constexpr std::array kFamilies = {
     Family{"llama", build_llama},
     Family{"qwen2", build_qwen2},
     Family{"qwen3", build_qwen3},
-    Family{"qwen3_5", build_qwen3_5},
-    Family{"qwen3_5_moe", build_qwen3_5},
+    Family{"qwen3_5", build_qwen3_5, open_qwen_vision},
+    Family{"qwen3_5_moe", build_qwen3_5, open_qwen_vision},
     Family{"qwen3_5_moe_text", build_qwen3_5},
     Family{"qwen3_5_text", build_qwen3_5},
+    Family{"qwen3_asr", build_qwen3_asr, open_audio_tower},
+    Family{"qwen3_vl", build_qwen3_vl, open_qwen_vision},
 };
 // clang-format on
 

@@ -13,6 +13,7 @@ sloop_library(server
     block_writer.cc
     catalog.cc
     fields.cc
+    form.cc
     history.cc
     http_server.cc
     json.cc
@@ -42,6 +43,9 @@ sloop_library(server
     retrieval/embeddings.cc
     retrieval/encoding.cc
     retrieval/rerank.cc
+    speech/chat.cc
+    speech/replies.cc
+    speech/transcriptions.cc
   LINK sloop_chat sloop_page sloop_tasks Boost::headers nlohmann_json::nlohmann_json PkgConfig::LIBCRYPTO
     PkgConfig::PROMETHEUS)
 # Nearly all of its time is the kernel's or the allocator's, and -O2 doubles the time to compile.

@@ -60,6 +60,7 @@ class Api::Dispatcher {
   Dispatcher(std::unique_ptr<ServedModel> chat, const ApiOptions& options,
              std::vector<NamedTaskModel> others)
       : defaults_(Field::parse(options.default_request_params, kDefaultsSource)),
+        media_access_(options.media_access),
         models_(std::move(chat), std::move(others)) {}
   Dispatcher(const Dispatcher&) = delete;
   Dispatcher& operator=(const Dispatcher&) = delete;
@@ -71,12 +72,15 @@ class Api::Dispatcher {
 
  private:
   void enqueue(const Route& route, Request request, const std::shared_ptr<Responder>& responder);
+  void answer_post(const Route& route, Request request,
+                   const std::shared_ptr<Responder>& responder);
   // What `work` throws is the answer.
   void post(ErrorShape shape, const std::shared_ptr<Responder>& responder,
             std::function<void()> work);
   void refuse(ErrorShape shape, const std::exception& error, Responder& responder);
 
   Field defaults_;
+  MediaAccess media_access_;
   std::atomic<size_t> waiting_bytes_ = 0;
   WorkQueue workers_{kWorkerThreads};
   Catalog models_;
@@ -106,22 +110,33 @@ void Api::Dispatcher::enqueue(const Route& route, Request request,
     return refuse(shape, error, *responder);
   }
   waiting_bytes_ += size;
-  post(shape, responder,
-       [this, &route, shape, size, responder, text = std::move(request.body)]() mutable {
-         waiting_bytes_ -= size;
-         const Field body = Field::parse(std::move(text), "the body");
-         if (const Post* handler = std::get_if<Post>(&route.handler)) {
-           (*handler)({.body = {body, defaults_},
-                       .model = models_.choose_chat(requested_model(body)),
-                       .responder = responder});
-         } else {
-           std::get<CatalogPost>(route.handler)(
-               {.body = body,
-                .models = models_,
-                .responder = responder,
-                .later = std::bind_front(&Dispatcher::post, this, shape, responder)});
-         }
-       });
+  post(shape, responder, [this, &route, size, responder, waiting = std::move(request)]() mutable {
+    waiting_bytes_ -= size;
+    answer_post(route, std::move(waiting), responder);
+  });
+}
+
+void Api::Dispatcher::answer_post(const Route& route, Request request,
+                                  const std::shared_ptr<Responder>& responder) {
+  if (const Upload* upload = std::get_if<Upload>(&route.handler)) {
+    return (*upload)(request, models_, responder);
+  }
+  const CatalogCall call{
+      .body = Field::parse(std::move(request.body), "the body"),
+      .models = models_,
+      .media_access = media_access_,
+      .responder = responder,
+      .later = std::bind_front(&Dispatcher::post, this, error_shape_of(request), responder)};
+  const std::string name = requested_model(call.body);
+  if (const CatalogPost* handler = std::get_if<CatalogPost>(&route.handler)) {
+    (*handler)(call);
+  } else if (route.for_speech != nullptr && models_.means_speech(name)) {
+    route.for_speech(call);
+  } else {
+    std::get<Post>(route.handler)({.body = {call.body, defaults_},
+                                   .model = models_.choose_chat(name),
+                                   .responder = responder});
+  }
 }
 
 void Api::Dispatcher::post(ErrorShape shape, const std::shared_ptr<Responder>& responder,

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "media/source.h"
 #include "server/exchange.h"
 #include "server/model_card.h"
 
@@ -19,6 +20,7 @@ struct ApiOptions {
   ModelCard model;  // The chat model.
   // A JSON object with fields for the completion requests that lack them.
   std::string default_request_params = "{}";
+  MediaAccess media_access;  // For the other models. The chat model's is its format's.
 };
 
 // Fails for defaults that would make requests fail.

@@ -12,11 +12,11 @@ ApiError as_api_error(const std::exception& error) {
   }
   if (const auto* too_long = dynamic_cast<const PromptTooLong*>(&error)) {
     // Clients shorten their history on these words.
-    ApiError overflow(400, fmt::format("This model's maximum context length is {} tokens. "
-                                       "However, your prompt has {} tokens.",
-                                       too_long->context_tokens, too_long->prompt_tokens));
-    overflow.code = "context_length_exceeded";
-    return overflow;
+    return {400,
+            fmt::format("This model's maximum context length is {} tokens. "
+                        "However, your prompt has {} tokens.",
+                        too_long->context_tokens, too_long->prompt_tokens),
+            "", "context_length_exceeded"};
   }
   if (const auto* refusal = dynamic_cast<const Refusal*>(&error)) {
     if (refusal->cause() == Refusal::Cause::queue_full) {

@@ -110,6 +110,13 @@ ServedModel& Catalog::choose_chat(std::string_view name) const {
   return *chat_;
 }
 
+bool Catalog::means_speech(std::string_view name) const {
+  if (const ListedModel* named = find(name)) {
+    return named->task == Task::transcribe;
+  }
+  return !chat_ && std::ranges::count(models_, Task::transcribe, &ListedModel::task) > 0;
+}
+
 Health Catalog::health() const {
   Health worst = Health::ready;
   for (const ListedModel& model : models_) {

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "media/source.h"
 #include "server/exchange.h"
 #include "server/fields.h"
 #include "server/json.h"
@@ -49,6 +50,8 @@ class Catalog {
   // for the only model with this task. Throws an ApiError that says which models would do.
   [[nodiscard]] const ListedModel& choose(Task task, std::string_view name) const;
   [[nodiscard]] ServedModel& choose_chat(std::string_view name) const;
+  // Whether a chat request that gives this name is a speech model's to answer.
+  [[nodiscard]] bool means_speech(std::string_view name) const;
 
   // The worst of any model.
   [[nodiscard]] Health health() const;
@@ -70,6 +73,7 @@ std::string model_in_path(std::string_view path);
 struct CatalogCall {
   Field body;
   const Catalog& models;
+  const MediaAccess& media_access;
   std::shared_ptr<Responder> responder;
   // Runs some work on a worker, where what it throws is the answer. Any thread may call it.
   std::function<void(std::function<void()>)> later;

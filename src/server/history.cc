@@ -1,10 +1,10 @@
 #include "server/history.h"
 
 #include <fmt/format.h>
-#include <openssl/evp.h>
 
 #include <algorithm>
 
+#include "base/base64.h"
 #include "base/json_file.h"
 #include "text/utf8.h"
 
@@ -13,14 +13,6 @@ namespace {
 
 // "sloop1" in Base64, so that the whole is Base64.
 constexpr std::string_view kSealPrefix = "c2xvb3Ax";
-
-unsigned char* bytes_of(std::string& text) {
-  return reinterpret_cast<unsigned char*>(text.data());
-}
-
-const unsigned char* bytes_of(std::string_view text) {
-  return reinterpret_cast<const unsigned char*>(text.data());
-}
 
 bool has_answer(const Message& message) {
   return std::ranges::any_of(message.content,
@@ -77,23 +69,14 @@ void continue_last_reply(Conversation& conversation) {
 }
 
 std::string seal_reasoning(std::string_view reasoning) {
-  std::string encoded(reasoning.size() / 3 * 4 + 5, '\0');
-  encoded.resize(
-      EVP_EncodeBlock(bytes_of(encoded), bytes_of(reasoning), static_cast<int>(reasoning.size())));
-  return std::string(kSealPrefix) + encoded;
+  return std::string(kSealPrefix) + encode_base64(reasoning);
 }
 
 std::string unseal_reasoning(std::string_view sealed) {
   if (!sealed.starts_with(kSealPrefix)) {
     return {};
   }
-  sealed.remove_prefix(kSealPrefix.size());
-  std::string reasoning(sealed.size(), '\0');
-  const int size =
-      EVP_DecodeBlock(bytes_of(reasoning), bytes_of(sealed), static_cast<int>(sealed.size()));
-  // OpenSSL counts the padding as bytes.
-  const int padding = sealed.ends_with("==") ? 2 : int{sealed.ends_with('=')};
-  reasoning.resize(std::max(size - padding, 0));
+  const std::string reasoning = decode_base64(sealed.substr(kSealPrefix.size())).value_or("");
   return is_utf8(reasoning) ? reasoning : "";
 }
 

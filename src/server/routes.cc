@@ -11,6 +11,7 @@
 #include "server/openai/routes.h"
 #include "server/responses/routes.h"
 #include "server/retrieval/routes.h"
+#include "server/speech/routes.h"
 #include "server/utility_routes.h"
 
 namespace sloop::server {
@@ -36,7 +37,9 @@ const std::vector<Route> kRoutes = {
 
     {"/v1/models", by_protocol<openai::list_models, anthropic::list_models>},
     {"/v1/models/*", by_protocol<openai::show_model, anthropic::show_model>},
-    {"/v1/chat/completions", openai::complete_chat},
+    {.path = "/v1/chat/completions",
+     .handler = openai::complete_chat,
+     .for_speech = speech::complete_chat},
     {"/v1/completions", openai::complete_text},
 
     {"/v1/embeddings", retrieval::embed_as_openai},
@@ -44,6 +47,9 @@ const std::vector<Route> kRoutes = {
     {"/v2/rerank", retrieval::rerank},
     {"/rerank", retrieval::rerank},
     {"/v1/decide", retrieval::decide},
+
+    {"/v1/audio/transcriptions", speech::transcribe},
+    {"/v1/audio/translations", speech::translate},
 
     {"/v1/responses", responses::create},
     {"/v1/responses/input_tokens", responses::count_tokens},

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <string_view>
 #include <variant>
 
@@ -18,11 +19,15 @@ using Get = Response (*)(const Request& head, const Catalog& models);
 using Post = void (*)(const Call& call);
 // The same, for a route that is not the chat model's.
 using CatalogPost = void (*)(const CatalogCall& call);
+// The same, for a body that is not JSON.
+using Upload = void (*)(const Request& request, const Catalog& models,
+                        const std::shared_ptr<Responder>& responder);
 
 struct Route {
   std::string_view path;  // A last * stands for any text.
-  std::variant<Get, Post, CatalogPost> handler;
+  std::variant<Get, Post, CatalogPost, Upload> handler;
   bool needs_key = true;
+  CatalogPost for_speech = nullptr;  // It takes a Post's place for a speech model.
 };
 
 // Null if there is none.

@@ -10,6 +10,7 @@
 #include "base/json_file.h"
 #include "engine/request_check.h"
 #include "models/bert/bert.h"
+#include "models/pixtral/pixtral.h"
 #include "tasks/qwen_prompts.h"
 #include "text/tokenizer/bert_text.h"
 
@@ -49,6 +50,10 @@ Embedder::Embedder(TaskSource task_source) : EncoderModel(std::move(task_source)
     design.build = headless_decoder();
     usual.prompts = {{"query", "query: "}, {"document", "passage: "}};
     usual.default_prompt = usual.prompts["document"];
+    if (source().options.sees) {
+      design.tower =
+          open_pixtral({*source().backend, config, *source().weights, source().checkpoint.get()});
+    }
   } else {
     config.refuse("model_type", "the architectures that embed are bert, qwen3 and mistral3");
   }
@@ -91,6 +96,37 @@ std::vector<int32_t> Embedder::begin_text(const std::string& text) const {
   return tokens;
 }
 
+EncoderInput Embedder::begin_document(const std::string& prompt, const EmbedItem& item,
+                                      const MediaAccess& access) const {
+  if (tower() == nullptr) {
+    fail(
+        "has an image, and this model takes none; Nemotron-3.5-Embed does, unless --vision is off");
+  }
+  EncoderInput input{.tokens = begin_text(prompt)};
+  const auto append = [&](const std::vector<int32_t>& more) {
+    input.tokens.insert(input.tokens.end(), more.begin(), more.end());
+  };
+  for (size_t index = 0; index < item.images.size(); ++index) {
+    append(encode(index == 0 ? "" : " "));
+    try {
+      const std::string file = read_media(item.images[index], access);
+      for (const MediaPiece& piece : tower()->prepare(MediaKind::image, file)) {
+        append(tokenizer().encode(piece.markup));
+        piece.append_rows(input.tokens, input.media);
+      }
+    } catch (const Error& error) {
+      fail("has a fault in image {}: {}", index + 1, error.what());
+    }
+    // Only text is ever cut.
+    if (std::ssize(input.tokens) > info().context_tokens) {
+      fail("has {} tokens up to image {}, but this model's maximum context length is {}",
+           input.tokens.size(), index + 1, info().context_tokens);
+    }
+  }
+  append(encode(item.text.empty() ? "" : " " + item.text));
+  return input;
+}
+
 RowRange Embedder::pooled_rows(int tokens, int prompt_tokens) const {
   const int first = std::min(prompt_tokens, tokens - 1);
   switch (settings_.pooling) {
@@ -120,7 +156,17 @@ EncoderInputs Embedder::prepare(std::span<const EmbedItem> items,
   for (const EmbedItem& item : items) {
     const bool is_text = item.tokens.empty();
     check_tokens(item.tokens, vocabulary());
-    std::vector<int32_t> tokens = is_text ? begin_text(prompt + item.text) : item.tokens;
+    EncoderInput input;
+    std::vector<int32_t>& tokens = input.tokens;
+    if (item.images.empty()) {
+      tokens = is_text ? begin_text(prompt + item.text) : item.tokens;
+    } else {
+      try {
+        input = begin_document(prompt, item, options.access);
+      } catch (const Error& error) {
+        throw BadItem(inputs.size(), error.what());
+      }
+    }
     const std::span closing = is_text ? std::span(closing_) : std::span<const int32_t>();
     if (tokens.size() + closing.size() > limit && !options.truncates) {
       refuse_length(inputs.size(), tokens.size() + closing.size(), info().context_tokens);
@@ -132,8 +178,8 @@ EncoderInputs Embedder::prepare(std::span<const EmbedItem> items,
       throw BadItem(inputs.size(), "is empty");
     }
     const size_t skipped = is_text && !settings_.pools_prompt ? prompt_tokens : 0;
-    const RowRange pooled = pooled_rows(static_cast<int>(tokens.size()), static_cast<int>(skipped));
-    inputs.add({.tokens = std::move(tokens), .pooled = pooled});
+    input.pooled = pooled_rows(static_cast<int>(tokens.size()), static_cast<int>(skipped));
+    inputs.add(std::move(input));
   }
   return inputs;
 }

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "media/source.h"
 #include "tasks/encoder_model.h"
 #include "tasks/sentence_modules.h"
 
@@ -14,6 +15,7 @@ namespace sloop {
 struct EmbedItem {
   std::string text;
   std::vector<int32_t> tokens;  // In place of the text. They get no prompt and no special tokens.
+  std::vector<std::string> images;  // As read_media() takes them. They come before the text.
 };
 
 enum class InputType : uint8_t { unstated, query, document };
@@ -27,6 +29,7 @@ struct EmbedOptions {
   bool truncates = false;         // Cut what is too long, and do not refuse it.
   int dimensions = 0;             // Keep only the first so many. 0: all.
   std::optional<bool> normalize;  // Empty: if the model says so, or the vector is cut.
+  MediaAccess access;
 };
 
 class Embedder final : public EncoderModel {
@@ -44,6 +47,9 @@ class Embedder final : public EncoderModel {
   [[nodiscard]] std::string choose_prompt(const EmbedOptions& options) const;
   // With the opening tokens, and without the closing ones.
   [[nodiscard]] std::vector<int32_t> begin_text(const std::string& text) const;
+  // The same for an item with images. Throws an Error that goes on from the item's name.
+  [[nodiscard]] EncoderInput begin_document(const std::string& prompt, const EmbedItem& item,
+                                            const MediaAccess& access) const;
   [[nodiscard]] RowRange pooled_rows(int tokens, int prompt_tokens) const;
 
   EmbeddingSettings settings_;

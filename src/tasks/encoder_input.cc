@@ -6,6 +6,13 @@ namespace sloop {
 
 void EncoderInputs::add(EncoderInput input) {
   tokens_ += input.tokens.size();
+  for (const MediaSpan& span : input.media) {
+    image_bytes_ += span.skipped == 0 ? span.input->host_bytes : 0;
+  }
+  if (image_bytes_ > kMaxRequestImageBytes) {
+    fail("a request's images may have {} MiB of pixels in all; send several",
+         kMaxRequestImageBytes >> 20);
+  }
   inputs_.push_back(std::move(input));
   if (size() > kMaxInputs || tokens_ > kMaxRequestTokens) {
     fail("a request may have {} inputs and {} tokens in all; send several", kMaxInputs,

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "models/media.h"
 #include "ops/encoder.h"
 
 namespace sloop {
@@ -15,12 +16,14 @@ namespace sloop {
 // Limits on one request.
 inline constexpr size_t kMaxInputs = 8192;
 inline constexpr size_t kMaxRequestTokens = size_t{1} << 22;
+inline constexpr size_t kMaxRequestImageBytes = size_t{512} << 20;  // Decoded and resized.
 
 // One sequence that gives one vector.
 struct EncoderInput {
   std::vector<int32_t> tokens;
   RowRange pooled;
   int second_text = 0;  // Where that of a pair starts. 0: there is none.
+  std::vector<MediaSpan> media;
 };
 
 // The inputs of one request.
@@ -32,11 +35,12 @@ class EncoderInputs {
   [[nodiscard]] size_t size() const { return inputs_.size(); }
   [[nodiscard]] const EncoderInput& operator[](size_t index) const { return inputs_[index]; }
   [[nodiscard]] size_t tokens() const { return tokens_; }
-  [[nodiscard]] size_t bytes() const { return tokens_ * sizeof(int32_t); }
+  [[nodiscard]] size_t bytes() const { return tokens_ * sizeof(int32_t) + image_bytes_; }
 
  private:
   std::vector<EncoderInput> inputs_;
   size_t tokens_ = 0;
+  size_t image_bytes_ = 0;
 };
 
 // Why one item of a request cannot run. The message goes on from whatever the caller calls it.

@@ -4,6 +4,7 @@
 #include <future>
 #include <utility>
 
+#include "engine/media_runner.h"
 #include "models/encoders/pooled_decoder.h"
 #include "models/ministral3/ministral3.h"
 #include "tasks/encoder_queue.h"
@@ -77,10 +78,17 @@ void EncoderModel::plan(const Design& design) {
   info_.batch_inputs = inputs;
   info_.weight_bytes = model.weight_bytes;
   info_.planned_bytes = encoder_->bytes(limits_);
+  if (design.tower) {
+    info_.weight_bytes += design.tower->info().weight_bytes;
+    info_.planned_bytes += MediaRunner::bytes(*source_.backend, design.tower->info(), limits_);
+  }
 }
 
 void EncoderModel::load(const LoadProgress& progress) {
   encoder_->load(limits_, progress);
+  if (design_.tower) {
+    media_ = std::make_unique<MediaRunner>(*source_.backend, *design_.tower, limits_);
+  }
   const bool is_recurrent = !encoder_->info().workload(limits_).delta.empty();
   queue_ = std::make_unique<EncoderQueue>(
       EncoderQueue::Options{.limits = limits_,
@@ -93,12 +101,17 @@ void EncoderModel::load(const LoadProgress& progress) {
 }
 
 std::vector<float> EncoderModel::forward(Pack& pack, std::span<const EncoderInput* const> inputs) {
-  for (size_t index = 0; index < inputs.size(); ++index) {
-    if (const int second = inputs[index]->second_text; second > 0) {
-      network().mark_second_text(pack.rows_of(static_cast<int>(index)).subspan(second));
+  std::vector<MediaWindow> windows;
+  for (int segment = 0; const EncoderInput* input : inputs) {
+    const std::span<Row> rows = pack.rows_of(segment++);
+    if (input->second_text > 0) {
+      network().mark_second_text(rows.subspan(input->second_text));
     }
+    windows.push_back({.media = input->media, .rows = static_cast<int>(rows.size())});
   }
-  const PackedPass pass = encoder_->begin(pack);
+  const MediaRows* media = media_ ? media_->stage(windows) : nullptr;
+  PackedPass pass = encoder_->begin(pack);
+  pass.media = media;
   return download_tensor(pass.backend, network().forward(pass, design_.reduction));
 }
 

@@ -14,6 +14,8 @@
 namespace sloop {
 
 class EncoderQueue;
+class MediaRunner;
+class Tower;
 
 // What embedders, rerankers and deciders share. Each turns a request into EncoderInputs, and the
 // vectors that come back into its answer; both of those run on the caller's thread.
@@ -43,8 +45,9 @@ class EncoderModel : public TaskModel {
     Encoder<TextEncoder>::Build build;
     Mask mask = Mask::bidirectional;
     Reduction reduction = Reduction::mean;
-    int context_tokens = 0;  // What the checkpoint advises. 0: nothing.
-    int least_tokens = 1;    // Of an input.
+    int context_tokens = 0;        // What the checkpoint advises. 0: nothing.
+    int least_tokens = 1;          // Of an input.
+    std::shared_ptr<Tower> tower;  // Null if inputs have no media.
   };
   // A subclass's constructor calls this once.
   void plan(const Design& design);
@@ -52,6 +55,7 @@ class EncoderModel : public TaskModel {
   [[nodiscard]] const TaskSource& source() const { return source_; }
   [[nodiscard]] const std::string& family() const { return info_.family; }
   [[nodiscard]] const TextEncoder& network() const { return encoder_->network(); }
+  [[nodiscard]] const Tower* tower() const { return design_.tower.get(); }
   [[nodiscard]] Tokenizer& tokenizer() const { return *tokenizer_; }
   // Fails if the tokenizer has none of that name.
   [[nodiscard]] int32_t token(std::string_view name) const;
@@ -70,6 +74,7 @@ class EncoderModel : public TaskModel {
   BatchLimits limits_;
   int batch_rows_ = 0;
   std::unique_ptr<Encoder<TextEncoder>> encoder_;
+  std::unique_ptr<MediaRunner> media_;
   std::unique_ptr<EncoderQueue> queue_;  // Last, since its thread uses the rest.
 };
 

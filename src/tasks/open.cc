@@ -9,6 +9,7 @@
 #include "tasks/embedder.h"
 #include "tasks/reranker.h"
 #include "tasks/sentence_modules.h"
+#include "tasks/speech/transcriber.h"
 #include "weights/random_weights.h"
 
 namespace sloop {
@@ -36,6 +37,9 @@ std::optional<Task> stated_task(const ModelFiles& files) {
   if (has_module("LogitScore")) {
     return Task::rerank;
   }
+  if (type == "whisper") {
+    return Task::transcribe;
+  }
   if (type == "bert") {
     const auto classes = config.texts("architectures", config.list_size("architectures"));
     return std::ranges::count(classes, "BertForSequenceClassification") > 0 ? Task::rerank
@@ -50,8 +54,8 @@ Task identify_task(const ModelFiles& files, std::string_view name) {
   if (const std::optional<Task> task = stated_task(files)) {
     return *task;
   }
-  if (read_config(files).text("model_type", "") != "qwen3") {
-    return Task::chat;
+  if (const std::string type = read_config(files).text("model_type", ""); type != "qwen3") {
+    return type == "qwen3_asr" ? Task::transcribe : Task::chat;
   }
   name = name.substr(0, name.find_last_not_of('/') + 1);
   const std::string last_part = lower_case(name.substr(name.rfind('/') + 1));
@@ -85,6 +89,8 @@ std::unique_ptr<TaskModel> open_task_model(Task task, TaskSource source) {
       return std::make_unique<Reranker>(std::move(source));
     case Task::decide:
       return std::make_unique<Decider>(std::move(source));
+    case Task::transcribe:
+      return std::make_unique<Transcriber>(std::move(source));
     case Task::chat:
       break;
   }

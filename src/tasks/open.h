@@ -16,9 +16,9 @@
 namespace sloop {
 
 // Empty where the files are those of a language model: Qwen's embedders and rerankers, as first
-// released, look just like its chat models.
+// released, look just like its chat models, and Qwen3-ASR can be run as one.
 std::optional<Task> stated_task(const ModelFiles& files);
-// Failing that, the last part of a Qwen3 model's name decides.
+// Failing that, Qwen3-ASR transcribes, and the last part of a Qwen3 model's name decides.
 Task identify_task(const ModelFiles& files, std::string_view name);
 // Fails, naming the right command, if the files state another task.
 void require_task(const ModelFiles& files, std::string_view name, Task task);
@@ -30,6 +30,7 @@ struct TaskOptions {
   int context_tokens = 0;              // 0: what suits the model.
   int batch_rows = 0;                  // 0: what suits the device.
   int queued_requests = 1024;
+  bool sees = false;  // Whether an embedder that has a vision tower loads it.
 };
 
 // What a TaskModel is made from.

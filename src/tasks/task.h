@@ -7,7 +7,7 @@
 namespace sloop {
 
 // What a model is for. The engine runs chat models, and a TaskModel each of the others.
-enum class Task : uint8_t { chat, embed, rerank, decide };
+enum class Task : uint8_t { chat, embed, rerank, decide, transcribe };
 
 struct TaskWords {
   Task task;
@@ -22,6 +22,7 @@ inline constexpr auto kTasks = std::to_array<TaskWords>({
     {Task::embed, "embed", "an embedding model", "embed"},
     {Task::rerank, "rerank", "a reranker", "rerank"},
     {Task::decide, "decide", "a decision model", "decide"},
+    {Task::transcribe, "transcribe", "a speech model", "transcribe"},
 });
 
 constexpr const TaskWords& words_for(Task task) {

@@ -157,7 +157,8 @@ def test_published_templates(driver, checkpoint, load, shared_folder):
     paths = sorted((shared_folder / "models/templates").glob("*.jinja"))
     assert paths
     inline = [*HELLO, say("assistant", "<think>\nHm.\n</think>\n\nHi"), *HELLO]
-    media = [say("user", [*parts("What is", " this?"), {"type": "image", "image": "a.png"}])]
+    # A template learns the kind of a media part, never its source.
+    media = [say("user", [*parts("What is", " this?"), {"type": "image", "image": ""}])]
     for path in paths:
         load(path.read_text())
         assert_same_prompts(driver, checkpoint)
@@ -211,7 +212,7 @@ def test_text_parts_reach_a_template_in_the_form_that_it_reads(driver, load):
 def test_media_is_refused_rather_than_dropped(driver, load):
     load(CHATML)
     image = {"type": "image_url", "image_url": {"url": "a.png"}}
-    with pytest.raises(DriverError, match="message 2 has an image"):
+    with pytest.raises(DriverError, match=r'image 1 \("a.png"\) cannot be read.*Qwen3-VL'):
         encode(driver, [*HELLO, say("user", [image])])
 
 

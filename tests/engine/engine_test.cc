@@ -36,7 +36,7 @@ class EngineTest : public BackendTest {
   std::vector<float> all_logits(const Tokens& tokens, int decoded) {
     TinyEngine tiny(backend(), tiny_config("qwen3_5"), {.prompt_rows = 64, .outputs = 64});
     std::vector<float> all;
-    compute_logits(tiny.runner, tokens, decoded, [&](std::span<const float> rows) {
+    compute_logits(tiny.runner, tokens, {}, decoded, [&](std::span<const float> rows) {
       all.insert(all.end(), rows.begin(), rows.end());
     });
     return all;

@@ -16,7 +16,7 @@ SLOOP_TEST_EVERY_BACKEND(RunnerTest);
 
 Logits all_logits(Runner& runner, const Tokens& tokens, int decode_last) {
   Logits all;
-  compute_logits(runner, tokens, decode_last, [&](std::span<const float> rows) {
+  compute_logits(runner, tokens, {}, decode_last, [&](std::span<const float> rows) {
     all.insert(all.end(), rows.begin(), rows.end());
   });
   return all;

@@ -15,6 +15,7 @@ endfunction()
 
 sloop_fuzzer(jinja LINK sloop_text)
 sloop_fuzzer(requests LINK sloop_server)
+sloop_fuzzer(form LINK sloop_server)
 sloop_fuzzer(output LINK sloop_chat)
 sloop_fuzzer(gguf LINK sloop_backends sloop_models sloop_text)
 sloop_fuzzer(safetensors LINK sloop_weights)

@@ -470,3 +470,12 @@ def test_inspect_downloads_weights_only_where_a_config_cannot_stand_for_them(
     assert outline["stored"] is None and list(whole["stored"]["weights"]) == ["BF16"]
     assert outline["memory"]["weight_bytes"] == whole["memory"]["weight_bytes"]
     assert inspect(NAME + "@quantised")["stored"]
+
+
+def test_a_tower_s_settings_and_a_loose_vocabulary_come_too(sloop, hub):
+    files = {name: value for name, value in NEEDED.items() if name != "tokenizer.json"}
+    files["config.json"] = b'{"vision_config": {}}'
+    files |= dict.fromkeys(["vocab.json", "merges.txt", "video_preprocessor_config.json"], b"{}")
+    hub.publish(files | UNNEEDED)
+    folder = Path(sloop("pull", NAME).stdout.decode().strip())
+    assert {str(path.relative_to(folder)) for path in folder.rglob("*.*")} == set(files)

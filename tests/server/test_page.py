@@ -7,7 +7,8 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.server.harness import PATIENCE, wait_for
+from tests.server.harness import PATIENCE, say, wait_for
+from tools.media.samples import data_url, picture, saved
 
 expect.set_options(timeout=PATIENCE * 1000)
 
@@ -213,3 +214,26 @@ def test_markup_in_a_reply_stays_text(visit, real):
     assert reply.locator(".answer > p").all_text_contents()[:4] == pieces
     assert page.locator("#messages :is(script, img)").count() == 0
     assert reply.locator("a").all_text_contents() == ["picture"]
+
+
+def test_attached_images_go_with_the_next_message(visit, serve, media_model):
+    files = [
+        {"name": name, "mimeType": "image/png", "buffer": saved(picture(120, 132, seed))}
+        for seed, name in enumerate(["<b>kept</b>.png", "removed.png"])
+    ]
+    with serve(media_model("qwen3_5"), "--max-context", 512) as server:
+        page = visit(server)
+        configure(page, max_tokens=4)
+        with page.expect_file_chooser() as chooser:
+            button(page, "Attach").click()
+        chooser.value.set_files(files)
+        button(page, "Remove removed.png").click()
+        parts = [
+            {"type": "image", "image": data_url(files[0]["buffer"])},
+            {"type": "text", "text": "a"},
+        ]
+        tokens = len(server.tokenize(messages=[say("user", parts)]))
+        expect(ask(page, "a").locator(".figures")).to_contain_text(f"{tokens} prompt tokens")
+        expect(button(page, "Remove")).to_have_count(0)
+        page.reload()
+        expect(page.locator(".question img")).to_have_attribute("alt", files[0]["name"])

@@ -8,7 +8,16 @@ from pathlib import Path
 
 import torch
 from safetensors.torch import save_file
-from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
+from tokenizers import (
+    Regex,
+    Tokenizer,
+    decoders,
+    models,
+    normalizers,
+    pre_tokenizers,
+    processors,
+    trainers,
+)
 
 from tools.random_checkpoint import write_random_checkpoint
 from tools.recipes import Config
@@ -43,7 +52,7 @@ def _word_piece() -> Tokenizer:
     return tokenizer
 
 
-def _byte_pairs(special: list[str]) -> Tokenizer:
+def byte_pairs(special: list[str]) -> Tokenizer:
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
         [
@@ -51,6 +60,7 @@ def _byte_pairs(special: list[str]) -> Tokenizer:
             pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
         ]
     )
+    tokenizer.decoder = decoders.ByteLevel()
     trainer = trainers.BpeTrainer(
         vocab_size=VOCABULARY - 10,
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
@@ -70,8 +80,8 @@ def _tokenizer_for(family: str) -> Tokenizer:
     if family == "bert":
         return _word_piece()
     if family == "mistral3":
-        return _byte_pairs(["<pad>", "<s>", "[IMG]", "[IMG_BREAK]", "[IMG_END]"])
-    tokenizer = _byte_pairs(["<|endoftext|>", "<|im_start|>", "<|im_end|>"])
+        return byte_pairs(["<pad>", "<s>", "[IMG]", "[IMG_BREAK]", "[IMG_END]"])
+    tokenizer = byte_pairs(["<|endoftext|>", "<|im_start|>", "<|im_end|>"])
     tokenizer.add_tokens(["<think>", "</think>"])
     return tokenizer
 

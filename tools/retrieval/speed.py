@@ -96,9 +96,9 @@ def post(url: str, workload: Workload) -> Any:
 
 
 @contextlib.contextmanager
-def serving(program: Path, folder: Path, device: str) -> Iterator[Callable[[], str]]:
+def serving(program: Path, model: str, device: str, *flags: str) -> Iterator[Callable[[], str]]:
     """Starts a server, and gives a function that waits for its URL."""
-    command = [str(program), "serve", str(folder), "--random-weights", "--port", "0"]
+    command = [str(program), "serve", model, "--random-weights", "--port", "0", *flags]
     with subprocess.Popen([*command, "--device", device], stdout=subprocess.PIPE) as server:
         output = server.stdout
         assert output is not None
@@ -111,7 +111,7 @@ def serving(program: Path, folder: Path, device: str) -> Iterator[Callable[[], s
 def compare(name: str, folder: Path, arguments: argparse.Namespace) -> None:
     (folder / "config.json").write_text(json.dumps(PUBLISHED_MODELS[name]))
     write_side_files(PUBLISHED_MODELS[name], folder)
-    with serving(arguments.sloop, folder, arguments.device) as wait_for_url:
+    with serving(arguments.sloop, str(folder), arguments.device) as wait_for_url:
         reference = ReferenceModel(folder, "bfloat16", arguments.device, random_weights=True)
         url = wait_for_url()
         for workload in WORKLOADS[name.rsplit("-")[-1]]:

@@ -106,8 +106,10 @@ int Matcher::count_room() {
   while (room < shapes_->longest() && exact_.AcceptString(kFillers[room % 2])) {
     ++room;
   }
+  // A pattern such as \S+ has refused the space, and not for want of room.
+  const bool is_pattern = room == 1 && undone(exact_, exact_.AcceptString(kFillers[0]));
   exact_.Rollback(room);
-  return room;
+  return is_pattern ? 0 : room;
 }
 
 }  // namespace sloop

@@ -57,10 +57,11 @@ AttentionBlock::AttentionBlock(const Layer& layer, const AttentionConfig& config
       rope_(config.rope),
       cache_(layer.builder.declare_cache(geometry_)) {
   ModelBuilder& builder = layer.builder;
-  const std::vector<Module> inputs = {layer.module("self_attn.q_proj", geometry_.query_width()),
-                                      layer.module("self_attn.k_proj", geometry_.kv_width()),
-                                      layer.module("self_attn.v_proj", geometry_.kv_width())};
-  input_ = {.norm = layer.norm("input_layernorm", layer.hidden),
+  const std::vector<Module> inputs = {
+      layer.module(config.module + ".q_proj", geometry_.query_width()),
+      layer.module(config.module + ".k_proj", geometry_.kv_width()),
+      layer.module(config.module + ".v_proj", geometry_.kv_width())};
+  input_ = {.norm = layer.norm(config.norm, layer.hidden),
             .weight = layer.reader(inputs),
             .bias = config.input_bias ? builder.bias(inputs) : nullptr};
   if (config.takes_context) {
@@ -69,10 +70,10 @@ AttentionBlock::AttentionBlock(const Layer& layer, const AttentionConfig& config
                         .bias = config.input_bias ? builder.bias(last_two) : nullptr};
   }
   if (config.head_norms) {
-    query_norm_ = layer.norm("self_attn.q_norm", geometry_.head_size);
-    key_norm_ = layer.norm("self_attn.k_norm", geometry_.head_size);
+    query_norm_ = layer.norm(config.module + ".q_norm", geometry_.head_size);
+    key_norm_ = layer.norm(config.module + ".k_norm", geometry_.head_size);
   }
-  const Module output = layer.module("self_attn.o_proj", layer.hidden);
+  const Module output = layer.module(config.module + ".o_proj", layer.hidden);
   output_ = {.weight = layer.writer(output, geometry_.output_width()),
              .bias = config.output_bias ? builder.bias({output}) : nullptr,
              .epilogue = Epilogue::add};

@@ -15,6 +15,9 @@ struct AttentionConfig {
   bool input_bias = false;
   bool output_bias = false;
   bool takes_context = false;  // For AttentionBlock::append().
+  // Names within the layer.
+  const char* norm = "input_layernorm";
+  std::string module = "self_attn";
 };
 
 // The heads and the RoPE; a family sets the rest. If the config has no head_dim, the head size is

@@ -33,10 +33,12 @@ struct Layer {
   NormStyle norm_style;
   int index = 0;
 
-  [[nodiscard]] Norm norm(const char* module, int size) const {
+  [[nodiscard]] Norm norm(const std::string& module, int size) const {
     return load_norm(builder, prefix + module, size, norm_style);
   }
-  [[nodiscard]] Module module(const char* name, int rows) const { return {prefix + name, rows}; }
+  [[nodiscard]] Module module(const std::string& name, int rows) const {
+    return {prefix + name, rows};
+  }
   // The matrix that takes the residual stream through the norm that was loaded last.
   [[nodiscard]] const Matrix* reader(const std::vector<Module>& modules,
                                      MatrixUse use = MatrixUse::projection) const {

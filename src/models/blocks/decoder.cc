@@ -9,8 +9,8 @@ namespace {
 
 // Text-only models, models with a vision tower, and exports of either, name their tensors apart.
 std::string find_prefix(const WeightSource& source) {
-  for (const std::string prefix :
-       {"model.", "model.language_model.", "language_model.", "language_model.model.", ""}) {
+  for (const std::string prefix : {"model.", "model.language_model.", "language_model.",
+                                   "language_model.model.", "thinker.model.", ""}) {
     if (source.has(prefix + "embed_tokens.weight") ||
         source.has(prefix + "layers.0.input_layernorm.weight")) {
       return prefix;
@@ -40,7 +40,8 @@ DecoderConfig read_decoder_shape(const Config& config) {
 Decoder::Decoder(ModelBuilder& builder, const DecoderConfig& config)
     : config_(config), prefix_(find_prefix(builder.source())), layers_(config.layers) {
   const WeightSource& source = builder.source();
-  const Module head{"lm_head", config.vocabulary};
+  const Module head{prefix_.starts_with("thinker.") ? "thinker.lm_head" : "lm_head",
+                    config.vocabulary};
   Module table{prefix_ + "embed_tokens", config.vocabulary};
   // As in transformers, a tied pair may be stored under either name. And where a fine-tune has
   // trained the two apart but left the config as it was, the files win.
@@ -87,18 +88,24 @@ void Decoder::read_out(const Pass& pass, const Norm& final_norm) const {
 
 void Decoder::forward(const Pass& pass) const {
   const Tensor stream = residual(pass.batch.shape.rows);
-  const auto tap = [&](int layers) {
+  const auto after = [&](int layers) {
+    if (pass.media != nullptr && layers < std::ssize(pass.media->levels)) {
+      pass.backend.gather_rows({.source = pass.media->levels[layers],
+                                .indices = {.data = pass.media->indices},
+                                .mode = layers == 0 ? Gather::sum : Gather::add,
+                                .output = stream});
+    }
     if (pass.follower != nullptr) {
       pass.follower->tap(pass, layers, stream);
     }
   };
   embed(pass, stream);
-  tap(0);
+  after(0);
   for (int index = 0; index < config_.layers; ++index) {
     for (const auto& block : layers_[index]) {
       block->forward(pass, stream);
     }
-    tap(index + 1);
+    after(index + 1);
   }
   if (pass.follower != nullptr) {
     pass.follower->follow(pass);

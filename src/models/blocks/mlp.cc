@@ -19,12 +19,13 @@ MlpConfig read_mlp_config(const Config& config) {
 
 MlpBlock::MlpBlock(const Layer& layer, const MlpConfig& config) {
   ModelBuilder& builder = layer.builder;
-  const std::vector<Module> inputs = {layer.module("mlp.gate_proj", config.width),
-                                      layer.module("mlp.up_proj", config.width)};
-  gate_and_up_ = {.norm = layer.norm("post_attention_layernorm", layer.hidden),
+  const std::vector<Module> inputs = {layer.module(config.module + ".gate_proj", config.width),
+                                      layer.module(config.module + ".up_proj", config.width)};
+  gate_and_up_ = {.norm = layer.norm(config.norm, layer.hidden),
                   .weight = layer.reader(inputs, MatrixUse::gated_projection),
                   .epilogue = Epilogue::silu_gate};
-  down_ = {.weight = layer.writer(layer.module("mlp.down_proj", layer.hidden), config.width),
+  down_ = {.weight =
+               layer.writer(layer.module(config.module + ".down_proj", layer.hidden), config.width),
            .epilogue = Epilogue::add};
   mixed_ = builder.activations(Activation::mixed, config.width);
 }

@@ -6,6 +6,9 @@ namespace sloop {
 
 struct MlpConfig {
   int width = 0;
+  // Names within the layer.
+  const char* norm = "post_attention_layernorm";
+  std::string module = "mlp";
 };
 
 // Refuses all but SiLU with no biases.

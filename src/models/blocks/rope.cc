@@ -117,11 +117,11 @@ double yarn_amplitude(const RopeSettings& settings) {
 int turning_dimensions(const RopeSettings& settings, int head_size, RopeStyle style) {
   constexpr const char* kKey = "partial_rotary_factor";
   const Config& section = settings.holding(kKey);
-  if (style == RopeStyle::whole_head && !section.has(kKey)) {
+  if (style != RopeStyle::partial_interleaved && !section.has(kKey)) {
     return head_size;
   }
   const double share = section.positive(kKey, 0.25);
-  if (style == RopeStyle::whole_head && share != 1) {
+  if (style != RopeStyle::partial_interleaved && share != 1) {
     section.refuse(kKey, "this architecture rotates whole heads");
   }
   if (share > 1 || share * head_size < 1) {
@@ -131,10 +131,11 @@ int turning_dimensions(const RopeSettings& settings, int head_size, RopeStyle st
 }
 
 // Pair i takes axis i % 3 until that axis has had its share, and time after that.
-std::vector<int32_t> interleaved_axes(const RopeSettings& settings, int pairs) {
+std::vector<int32_t> interleaved_axes(const RopeSettings& settings, int pairs, RopeStyle style) {
   std::vector<int> shares = settings.inner().integers("mrope_section", 3, {0, kMaxHeadSize});
   if (shares.empty()) {
-    shares = {11, 11, 10};
+    shares =
+        style == RopeStyle::whole_interleaved ? std::vector{24, 20, 20} : std::vector{11, 11, 10};
   }
   std::vector<int32_t> axes(pairs);
   for (int pair = 0; pair < pairs; ++pair) {
@@ -189,8 +190,8 @@ RopeTable read_rope_table(const Config& config, int head_size, RopeStyle style) 
     frequencies[pair] /= divisors[pair];
   }
   table.frequencies.assign(frequencies.begin(), frequencies.end());
-  table.axes = style == RopeStyle::partial_interleaved ? interleaved_axes(settings, pairs)
-                                                       : std::vector<int32_t>(pairs);
+  table.axes = style == RopeStyle::whole_head ? std::vector<int32_t>(pairs)
+                                              : interleaved_axes(settings, pairs, style);
   return table;
 }
 

@@ -12,6 +12,7 @@ enum class RopeStyle : uint8_t {
   whole_head,  // Every dimension turns with the token's position.
   // The first partial_rotary_factor of a head turns; pairs take time, height and width in turn.
   partial_interleaved,
+  whole_interleaved,  // The same, over the whole head.
 };
 
 // A Rope on the host.

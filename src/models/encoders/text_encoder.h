@@ -24,7 +24,7 @@ class TextEncoder {
 
   // Is given the rows of a pair's second text.
   virtual void mark_second_text(std::span<Row> /*rows*/) const {}
-  // Returns F32 [outputs, width]. The pass's follower may change the rows' embeddings at tap 0.
+  // Returns F32 [outputs, width].
   [[nodiscard]] virtual Tensor forward(const PackedPass& pass, Reduction reduction) const = 0;
 
  private:

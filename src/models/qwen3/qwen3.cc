@@ -3,16 +3,39 @@
 #include "models/blocks/transformer.h"
 
 namespace sloop {
+namespace {
+
+// `text` is the language model's section of `config`, or all of it.
+std::unique_ptr<Network> build_text(const Config& config, const Config& text, RopeStyle rope_style,
+                                    ModelBuilder& builder) {
+  DecoderConfig shape = read_decoder_config(text);
+  shape.tied = config.flag("tie_word_embeddings", shape.tied);
+  const MlpConfig mlp = read_mlp_config(text);
+  const std::vector<int> windows = read_layer_windows(text, shape.layers);
+  AttentionConfig attention =
+      read_attention_config(text, builder, rope_style, /*usual_head_size=*/128);
+  attention.head_norms = true;
+  attention.input_bias = attention.output_bias = text.flag("attention_bias", false);
+  return build_transformer(builder, shape, attention, mlp, windows);
+}
+
+}  // namespace
 
 std::unique_ptr<Network> build_qwen3(const Config& config, ModelBuilder& builder) {
-  const DecoderConfig shape = read_decoder_config(config);
-  const MlpConfig mlp = read_mlp_config(config);
-  const std::vector<int> windows = read_layer_windows(config, shape.layers);
-  AttentionConfig attention =
-      read_attention_config(config, builder, RopeStyle::whole_head, /*usual_head_size=*/128);
-  attention.head_norms = true;
-  attention.input_bias = attention.output_bias = config.flag("attention_bias", false);
-  return build_transformer(builder, shape, attention, mlp, windows);
+  return build_text(config, config, RopeStyle::whole_head, builder);
+}
+
+std::unique_ptr<Network> build_qwen3_vl(const Config& config, ModelBuilder& builder) {
+  return build_text(config, config.section("text_config"), RopeStyle::whole_interleaved, builder);
+}
+
+std::unique_ptr<Network> build_qwen3_asr(const Config& config, ModelBuilder& builder) {
+  const Config parts = qwen3_asr_parts(config);
+  return build_text(parts, parts.section("text_config"), RopeStyle::whole_head, builder);
+}
+
+Config qwen3_asr_parts(const Config& config) {
+  return config.has("thinker_config") ? config.section("thinker_config") : config;
 }
 
 }  // namespace sloop

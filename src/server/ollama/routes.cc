@@ -64,6 +64,9 @@ Json list_capabilities(const ListedModel& model, const Catalog& models) {
   if (abilities.thinking) {
     capabilities.push("thinking");
   }
+  if (abilities.vision) {
+    capabilities.push("vision");
+  }
   return capabilities;
 }
 

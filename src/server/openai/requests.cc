@@ -41,22 +41,6 @@ CompletionRequest read_settings(const Body& body, const ModelTraits& model) {
   return request;
 }
 
-std::vector<Message> read_messages(const Field& messages) {
-  if (!messages.is_list()) {
-    messages.refuse_as_not("a list of messages");
-  }
-  for (const Field& message : messages.items()) {
-    if (const Field call = message["function_call"]) {
-      call.refuse(R"(is not supported; use "tool_calls")");
-    }
-  }
-  try {
-    return read_conversation(messages.value()).messages;
-  } catch (const Error& error) {
-    throw ApiError(400, error.what(), "messages");
-  }
-}
-
 RawPrompt read_prompt(const Field& field, int vocabulary) {
   if (!field.is_text() && !field.is_list()) {
     field.refuse_as_not("a string or a list of token ids");
@@ -82,6 +66,22 @@ Streaming read_streaming(const Body& body) {
   return {.wanted = body["stream"].flag().value_or(false),
           .include_usage = options["include_usage"].flag().value_or(false),
           .continuous_usage = options["continuous_usage_stats"].flag().value_or(false)};
+}
+
+std::vector<Message> read_messages(const Field& messages) {
+  if (!messages.is_list()) {
+    messages.refuse_as_not("a list of messages");
+  }
+  for (const Field& message : messages.items()) {
+    if (const Field call = message["function_call"]) {
+      call.refuse(R"(is not supported; use "tool_calls")");
+    }
+  }
+  try {
+    return read_conversation(messages.value()).messages;
+  } catch (const Error& error) {
+    throw ApiError(400, error.what(), "messages");
+  }
 }
 
 Translation read_chat_request(const Body& body, const ModelTraits& model) {

@@ -13,6 +13,7 @@ struct Streaming {
 };
 
 Streaming read_streaming(const Body& body);
+std::vector<Message> read_messages(const Field& messages);
 Translation read_chat_request(const Body& body, const ModelTraits& model);
 Translation read_text_request(const Body& body, const ModelTraits& model);
 

@@ -1,5 +1,6 @@
 // The conversation, and the controls around it.
 
+import { attach, hasAttachments, previewOf, takeContent } from "./attachments.js";
 import { listModels, streamChat } from "./client.js";
 import { addChunk, newReply, ReplyView } from "./reply.js";
 import { apiKey, buildRequest, onSettingsClosed, openSettings } from "./settings.js";
@@ -23,7 +24,9 @@ function keepingTheEndInView(change) {
 
 function showQuestion(message) {
   const article = document.createElement("article");
-  Object.assign(article, { className: "question", ariaLabel: "You", textContent: message.content });
+  Object.assign(article, { className: "question", ariaLabel: "You" });
+  const parts = Array.isArray(message.content) ? message.content : [{ text: message.content }];
+  article.append(...parts.map((part) => part.text ?? previewOf(part)));
   byId("messages").append(article);
 }
 
@@ -108,14 +111,23 @@ async function answer() {
   }
   running = null;
   updateControls();
-  sessionStorage.setItem(STORED_MESSAGES, JSON.stringify(messages));
+  storeMessages();
+}
+
+function storeMessages() {
+  try {
+    sessionStorage.setItem(STORED_MESSAGES, JSON.stringify(messages));
+  } catch {
+    // Photographs soon outgrow the browser's quota.
+    byId("notice").textContent ||= "This chat is too large to survive a reload.";
+  }
 }
 
 function send(event) {
   event.preventDefault();
   const input = byId("input");
-  if (!running && input.value.trim()) {
-    messages.push({ role: "user", content: input.value });
+  if (!running && (input.value.trim() || hasAttachments())) {
+    messages.push({ role: "user", content: takeContent(input.value) });
     showQuestion(messages.at(-1));
     input.value = "";
     answer();
@@ -144,6 +156,12 @@ function startNewChat() {
 }
 
 byId("composer").addEventListener("submit", send);
+byId("attach").addEventListener("click", () => byId("files").click());
+byId("files").addEventListener("change", ({ target }) => {
+  attach(target.files).catch(reportError);
+  target.value = ""; // So that the same file can be chosen again.
+});
+document.addEventListener("paste", (event) => attach(event.clipboardData.files).catch(reportError));
 byId("retry").addEventListener("click", retry);
 byId("stop").addEventListener("click", stop);
 byId("new-chat").addEventListener("click", startNewChat);

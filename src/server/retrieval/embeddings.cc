@@ -1,11 +1,13 @@
 #include <fmt/format.h>
-#include <openssl/evp.h>
 
+#include <algorithm>
 #include <bit>
+#include <iterator>
 #include <limits>
 #include <utility>
 
 #include "base/ascii.h"
+#include "base/base64.h"
 #include "engine/stopwatch.h"
 #include "server/retrieval/encoding.h"
 #include "server/retrieval/routes.h"
@@ -36,7 +38,11 @@ std::vector<Field> list_inputs(const Field& input) {
 
 EmbedItem read_item(const Field& field, const Embedder& model) {
   if (field.is_object()) {
-    return {.text = field["text"].required_text()};
+    const std::vector<Field> images = field["images"].items();
+    EmbedItem item{.text = images.empty() ? field["text"].required_text()
+                                          : field["text"].text().value_or("")};
+    std::ranges::transform(images, std::back_inserter(item.images), &Field::required_text);
+    return item;
   }
   if (!field.is_list()) {
     return {.text = field.required_text()};
@@ -83,8 +89,9 @@ EmbedOptions read_options(const Field& body, const TaskInfo& model, bool usually
 }
 
 void embed_fields(const CatalogCall& call, Embedder& model, const std::vector<Field>& fields,
-                  const EmbedOptions& options,
+                  EmbedOptions options,
                   std::function<Json(const EncoderInputs&, const Embeddings&)> answer) {
+  options.access = call.media_access;
   std::vector<EmbedItem> items;
   items.reserve(fields.size());
   for (const Field& field : fields) {
@@ -106,12 +113,8 @@ Json as_numbers(std::span<const float> vector) {
 
 Json as_base64(std::span<const float> vector) {
   static_assert(std::endian::native == std::endian::little);
-  std::string quoted(4 * divide_up(vector.size_bytes(), 3) + 2, '"');
-  EVP_EncodeBlock(reinterpret_cast<unsigned char*>(&quoted[1]),
-                  reinterpret_cast<const unsigned char*>(vector.data()),
-                  static_cast<int>(vector.size_bytes()));
-  quoted.back() = '"';  // In place of OpenSSL's terminator.
-  return Json::verbatim(std::move(quoted));
+  const std::string_view bytes(reinterpret_cast<const char*>(vector.data()), vector.size_bytes());
+  return Json::verbatim(fmt::format("\"{}\"", encode_base64(bytes)));
 }
 
 }  // namespace

@@ -47,7 +47,8 @@ class Tokenizer {
   virtual bool adds_leading_space() const = 0;
 };
 
-// Reads tokenizer.json, and the added tokens of tokenizer_config.json if it is there.
+// Reads tokenizer.json, and the added tokens of tokenizer_config.json if it is there. Qwen's
+// vocab.json and merges.txt may stand in for the first.
 std::unique_ptr<Tokenizer> load_tokenizer(const ModelFiles& files);
 
 // Each byte is its own id. For models with random weights.

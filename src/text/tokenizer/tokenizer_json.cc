@@ -26,6 +26,10 @@ constexpr size_t kMaxSteps = 32;
 // What ByteLevel splits by when it is asked to.
 constexpr std::string_view kGpt2Words =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
+// What the class Qwen2Tokenizer splits by.
+constexpr std::string_view kQwen2Words =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|)"
+    R"(\s*[\r\n]+|\s+(?!\S)|\s+)";
 // Digits asks Rust and not Oniguruma, and so also knows the numbers of Unicode 17.
 constexpr std::string_view kAnyDigit = R"([\p{N}\x{11DE0}-\x{11DE9}\x{16FF4}-\x{16FF6}])";
 
@@ -241,6 +245,14 @@ BpeModel::Pair read_merge(dom::element merge) {
   fail("the merge {:.100} is not a pair", simdjson::minify(merge));
 }
 
+std::vector<BpeModel::Entry> read_vocabulary(dom::object names) {
+  std::vector<BpeModel::Entry> vocabulary;
+  for (const auto [name, id] : names) {
+    vocabulary.emplace_back(name, checked_id(as<int64_t>(id, name)));
+  }
+  return vocabulary;
+}
+
 BpeModel read_model(dom::object model, bool byte_level) {
   const auto type = optional_field<std::string_view>(model, "type").value_or("BPE");
   if (type != "BPE") {
@@ -255,15 +267,11 @@ BpeModel read_model(dom::object model, bool byte_level) {
     fail("'dropout' is not supported");
   }
 
-  std::vector<BpeModel::Entry> vocabulary;
-  for (const auto [name, id] : field<dom::object>(model, "vocab")) {
-    vocabulary.emplace_back(name, checked_id(as<int64_t>(id, name)));
-  }
   std::vector<BpeModel::Pair> merges;
   for (const dom::element merge : field<dom::array>(model, "merges")) {
     merges.push_back(read_merge(merge));
   }
-  return {vocabulary,
+  return {read_vocabulary(field<dom::object>(model, "vocab")),
           merges,
           {.byte_level = byte_level,
            .byte_fallback = flag(model, "byte_fallback"),
@@ -387,18 +395,57 @@ auto read_object(const std::string& origin, const std::string& text, const Reade
   }
 }
 
+// A pair on each line, but for the first, which may state a version.
+std::vector<BpeModel::Pair> split_merges(std::string_view text, const std::string& origin) {
+  std::vector<BpeModel::Pair> merges;
+  while (!text.empty()) {
+    const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
+    text.remove_prefix(std::min(line.size() + 1, text.size()));
+    if (line.empty() || line.starts_with("#version:")) {
+      continue;
+    }
+    const size_t space = line.find(' ');
+    if (space == std::string_view::npos) {
+      fail("{}: the merge {} is not a pair", origin, printable(line));
+    }
+    merges.emplace_back(line.substr(0, space), line.substr(space + 1));
+  }
+  return merges;
+}
+
+// Without a tokenizer.json, the steps are those of the class that the config names.
+std::unique_ptr<Tokenizer> read_qwen2_files(const ModelFiles& files,
+                                            std::vector<AddedToken> added_tokens) {
+  const std::string merge_lines = files.read("merges.txt");
+  const std::vector<BpeModel::Pair> merges = split_merges(merge_lines, files.origin("merges.txt"));
+  TokenizerPipeline pipeline;
+  pipeline.normalizers.emplace_back(to_nfc);
+  pipeline.pre_tokenizer.add(SplitStep{Pattern::regex(kQwen2Words)});
+  pipeline.added_tokens = std::move(added_tokens);
+  BpeModel model =
+      read_object(files.origin("vocab.json"), files.read("vocab.json"), [&](dom::object names) {
+        return BpeModel(read_vocabulary(names), merges, {.byte_level = true});
+      });
+  return std::make_unique<BpeTokenizer>(std::move(model), std::move(pipeline));
+}
+
 }  // namespace
 
 std::unique_ptr<Tokenizer> load_tokenizer(const ModelFiles& files) {
+  const std::string name = "tokenizer.json";
   std::vector<AddedToken> config_tokens;
   if (const std::string config = "tokenizer_config.json"; files.has(config)) {
     const std::string origin = files.origin(config);
+    const nlohmann::json settings = parse_json(files.read(config), origin);
     // simdjson refuses the 31-digit integer that transformers saves as model_max_length; written
     // again, it is a float.
-    config_tokens =
-        read_object(origin, parse_json(files.read(config), origin).dump(), read_config_tokens);
+    config_tokens = read_object(origin, settings.dump(), read_config_tokens);
+    const nlohmann::json kind = settings.value("tokenizer_class", nlohmann::json());
+    if (!files.has(name) && files.has("vocab.json") &&
+        (kind == "Qwen2Tokenizer" || kind == "Qwen2TokenizerFast")) {
+      return read_qwen2_files(files, std::move(config_tokens));
+    }
   }
-  const std::string name = "tokenizer.json";
   return read_object(files.origin(name), files.read(name, kMaxFileBytes),
                      [&](dom::object root) { return read_tokenizer(root, config_tokens); });
 }

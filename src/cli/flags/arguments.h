@@ -1,0 +1,41 @@
+#pragma once
+
+#include "cli/commands.h"
+#include "cli/flags/kinds.h"
+#include "cli/retrieval.h"
+#include "cli/transcribe.h"
+
+namespace sloop::cli {
+
+// What the flags of all commands fill in.
+struct Arguments {
+  // For the commands that have --vision. The others never load a tower.
+  [[nodiscard]] OpenOptions with_vision() const {
+    OpenOptions options = open;
+    options.tower = vision;
+    return options;
+  }
+
+  OpenOptions open;
+  TowerUse vision = TowerUse::automatic;
+  RunOptions run;
+  ServiceOptions service;
+  ServeOptions serve;
+  BatchOptions batch;
+  RetrievalFlags retrieval;
+  TranscribeFlags transcribe;
+  LogitsOptions logits;
+  EvalOptions eval;
+  BenchOptions bench;
+  int tuned_rows = 128;
+  std::string package_folder;
+  bool json = false;
+  int exit_status = 0;
+};
+
+// Each command runs as soon as its flags are parsed.
+void add_chat_commands(CLI::App& app, Arguments& arguments);
+void add_task_commands(CLI::App& app, Arguments& arguments);
+void add_utility_commands(CLI::App& app, Arguments& arguments);
+
+}  // namespace sloop::cli

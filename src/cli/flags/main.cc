@@ -1,0 +1,87 @@
+#include <fmt/format.h>
+
+#include <csignal>
+#include <new>
+
+#include "cli/console.h"
+#include "cli/flags/arguments.h"
+#include "cli/interrupt.h"
+
+namespace sloop::cli {
+namespace {
+
+constexpr int kFailureStatus = 1;
+constexpr int kUsageStatus = 2;
+constexpr int kOutputClosedStatus = 128 + SIGPIPE;
+
+// Shows a flag with its value's name, and leaves its rules to the error that enforces them.
+class HelpFormatter : public CLI::Formatter {
+ public:
+  HelpFormatter() { column_width(34); }
+
+  std::string make_option_opts(const CLI::Option* option) const override {
+    const bool required = option->get_required() && option->nonpositional();
+    return " " + option->get_type_name() + (required ? " (required)" : "");
+  }
+};
+
+// CLI11 takes the words last to first, and would give "--prompt=" the next word as its value.
+std::vector<std::string> words_to_parse(int count, char** words) {
+  const std::string_view command = count > 1 ? words[1] : "";
+  const bool takes_texts =
+      command == "embed" || command == "rerank" || command == "decide" || command == "transcribe";
+  std::vector<std::string> reversed;
+  for (int index = count - 1; index > 0; --index) {
+    std::string word = words[index];
+    if (word == "--prompt=" || word == "--system=") {
+      reversed.emplace_back();
+      word.pop_back();
+    }
+    reversed.push_back(takes_texts && word.starts_with('[') ? word + kGuard : word);
+  }
+  return reversed;
+}
+
+int parse_and_run(int count, char** words) {
+  CLI::App app("Sloop runs language models on one GPU, or on the CPU.", "sloop");
+  app.formatter(std::make_shared<HelpFormatter>());
+  app.set_version_flag("--version", "sloop " SLOOP_VERSION, "Print the version and exit");
+  app.require_subcommand(0, 1);
+  Arguments arguments;
+  add_chat_commands(app, arguments);
+  add_task_commands(app, arguments);
+  add_utility_commands(app, arguments);
+  try {
+    app.parse(words_to_parse(count, words));
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    const auto commands = app.get_subcommands();
+    write_notice(fmt::format("sloop: {} (see sloop {}--help)", error.what(),
+                             commands.empty() ? "" : commands[0]->get_name() + " "));
+    return kUsageStatus;
+  }
+  if (app.get_subcommands().empty()) {
+    write_aside(app.help());
+    return kUsageStatus;
+  }
+  return arguments.exit_status;
+}
+
+}  // namespace
+}  // namespace sloop::cli
+
+int main(int count, char** words) {
+  namespace cli = sloop::cli;
+  cli::handle_signals();
+  try {
+    return cli::parse_and_run(count, words);
+  } catch (const cli::OutputClosed&) {
+    return cli::kOutputClosedStatus;
+  } catch (const std::bad_alloc&) {
+    cli::write_notice("sloop: out of host memory");
+  } catch (const std::exception& error) {
+    cli::write_notice(fmt::format("sloop: {}", error.what()));
+  }
+  return cli::kFailureStatus;
+}

@@ -1,0 +1,135 @@
+#include "cli/flags/arguments.h"
+#include "cli/flags/model_flags.h"
+
+namespace sloop::cli {
+namespace {
+
+void add_pull(CLI::App& app, Arguments& arguments) {
+  CLI::App& command = *app.add_subcommand(
+      "pull", "Download a model into the Hugging Face cache and print its path");
+  add_text(command, "NAME", "", arguments.open.model,
+           "OWNER/NAME[:TAG][@REVISION]; a tag, such as Q4_K_M, picks a GGUF file")
+      ->required();
+  command.footer(
+      "Resumes where it stopped. Obeys HF_HOME, HF_HUB_CACHE, HF_TOKEN and HF_ENDPOINT.");
+  command.callback([&] { pull(arguments.open.model); });
+}
+
+void add_inspect(CLI::App& app, Arguments& arguments) {
+  CLI::App& command = *app.add_subcommand(
+      "inspect", "Show a model's family, formats, capabilities and need for memory");
+  command.add_flag("--json", arguments.json, "Print JSON");
+  add_vision_flags(command, arguments.open, arguments.vision);
+  add_speculation_flags(command, arguments.open, SpeculationMode::automatic);
+  add_model_flags(command, arguments.open);
+  command.callback([&] { inspect(arguments.with_vision(), arguments.json); });
+}
+
+void add_convert(CLI::App& app, Arguments& arguments) {
+  CLI::App& command =
+      *app.add_subcommand("convert", "Write a package, whose weights load without rounding");
+  add_text(command, "--out", "DIR", arguments.package_folder, "A new or empty folder")->required();
+  add_weight_flags(command, arguments.open);
+  command.callback([&] { convert(arguments.open, arguments.package_folder); });
+}
+
+void add_validate(CLI::App& app, Arguments& arguments) {
+  CLI::App& command =
+      *app.add_subcommand("validate", "Check that a model is complete, and its checksums");
+  add_model_name(command, arguments.open);
+  command.callback([&] { validate(arguments.open.model); });
+}
+
+void add_logits(CLI::App& app, Arguments& arguments) {
+  CLI::App& command =
+      *app.add_subcommand("logits", "Write the logits at every position of a prompt");
+  LogitsOptions& options = arguments.logits;
+  CLI::App& input = *command.add_option_group("Input")->require_option(1);
+  add_text(input, "--ids", "1,2,3", options.ids, "The token ids; - reads them from stdin");
+  add_text(input, "--messages", "FILE", options.messages_file, "The prompt of a conversation");
+  add_text(command, "--out", "F.npy", options.output_file, "Gets float32 [positions, vocabulary]")
+      ->required();
+  add_number<int>(command, "--decode-last", options.decode_last, {0, kMostTokens},
+                  "Send the last N positions through the decode path (0)");
+  add_vision_flags(command, arguments.open, arguments.vision);
+  add_model_flags(command, arguments.open);
+  command.callback([&] { logits(arguments.with_vision(), arguments.logits); });
+}
+
+void add_eval(CLI::App& app, Arguments& arguments) {
+  CLI::App& command = *app.add_subcommand(
+      "eval", "Measure perplexity on a text, and the divergence from a reference model");
+  EvalOptions& options = arguments.eval;
+  add_text(command, "--text", "FILE", options.text_file, "The text; - is stdin")->required();
+  CLI::Option* reference = add_text(command, "--reference", "MODEL", options.reference,
+                                    "Adds KL divergence and top-1 agreement");
+  add_choice(command, "--reference-weights", options.reference_format, weight_formats(),
+             "Its format (bf16)")
+      ->needs(reference);
+  add_number<int>(command, "--window", options.window, {2, kMostTokens},
+                  "Tokens in each piece of the text (512)");
+  add_number<int>(command, "--warm-up", options.warm_up, {0, kMostTokens},
+                  "First positions of each that are not scored (half)");
+  add_number<size_t>(command, "--max-windows", options.max_windows, {1, kMostTokens},
+                     "Stop after N of them (the whole text)");
+  command.add_flag("--decode", options.decode, "Score through the decode path, token by token");
+  command.add_flag("--json", arguments.json, "Print JSON");
+  add_model_flags(command, arguments.open);
+  command.callback([&] { eval(arguments.open, arguments.eval, arguments.json); });
+}
+
+void add_tokenize(CLI::App& app, Arguments& arguments) {
+  CLI::App& command = *app.add_subcommand(
+      "tokenize", "Turn stdin into a JSON array of token ids, adding no special tokens");
+  add_model_name(command, arguments.open);
+  command.add_flag("--random-weights", arguments.open.random_weights,
+                   "Use the tokenizer of random weights: each byte is its own id");
+  command.callback([&] { tokenize(arguments.open.model, arguments.open.random_weights); });
+}
+
+void add_bench(CLI::App& app, Arguments& arguments) {
+  CLI::App& command = *app.add_subcommand("bench", "Measure speed and memory");
+  BenchOptions& options = arguments.bench;
+  add_text(command, "--workloads", "LIST", options.workloads,
+           "Such as prefill512,decode@8k,c8 (those that suit the device)");
+  add_number<int>(command, "--runs", options.runs, {1, 1000},
+                  "Timed runs after the warm-up; the median counts (3)");
+  command.add_flag("--profile", options.profile, "Break each workload's time down by op");
+  command.add_flag("--json", arguments.json, "Print JSON in place of the table");
+  add_speculation_flags(command, arguments.open, SpeculationMode::off);
+  add_model_flags(command, arguments.open);
+  command.callback([&] { bench(arguments.open, arguments.bench, arguments.json); });
+}
+
+void add_tune(CLI::App& app, Arguments& arguments) {
+  CLI::App& command =
+      *app.add_subcommand("tune", "Time the kernel variants on this card, and keep the fastest");
+  add_number<int>(command, "--max-rows", arguments.tuned_rows, {1, 256},
+                  "The largest decode batch to tune for (128)");
+  add_model_flags(command, arguments.open);
+  command.callback([&] { tune(arguments.open, arguments.tuned_rows); });
+}
+
+void add_devices(CLI::App& app, Arguments& arguments) {
+  CLI::App& command =
+      *app.add_subcommand("devices", "List the devices, with their memory and kernel sets");
+  command.add_flag("--json", arguments.json, "Print JSON");
+  command.callback([&] { devices(arguments.json); });
+}
+
+}  // namespace
+
+void add_utility_commands(CLI::App& app, Arguments& arguments) {
+  add_pull(app, arguments);
+  add_inspect(app, arguments);
+  add_convert(app, arguments);
+  add_validate(app, arguments);
+  add_logits(app, arguments);
+  add_eval(app, arguments);
+  add_tokenize(app, arguments);
+  add_bench(app, arguments);
+  add_tune(app, arguments);
+  add_devices(app, arguments);
+}
+
+}  // namespace sloop::cli

@@ -1,0 +1,84 @@
+#include "models/vision/patches.h"
+
+#include <algorithm>
+#include <span>
+
+#include "base/model_files.h"
+
+namespace sloop {
+namespace {
+
+// transformers 5 keeps all processors in one file. Before that, each had its own.
+Config read_processor(const ModelFiles* files, const char* section, const char* own_file) {
+  const auto read = [&](const char* name) {
+    return files != nullptr && files->has(name) ? Config(files->read(name), files->origin(name))
+                                                : Config("{}", name);
+  };
+  const Config nested = read("processor_config.json").section(section);
+  return nested.empty() ? read(own_file) : nested;
+}
+
+std::vector<uint8_t> cut_into_patches(const Image& image, const Patches& patches) {
+  const int side = patches.patching.patch_side;
+  std::vector<uint8_t> values(image.values.size());
+  uint8_t* next = values.data();
+  for (int patch = 0; patch < patches.count(); ++patch) {
+    const auto [line, column] = patches.place_of(patch);
+    for (int y = line * side; y < (line + 1) * side; ++y) {
+      const int64_t pixel = int64_t{y} * image.size.width + int64_t{column} * side;
+      next = std::copy_n(&image.values[pixel * Image::kChannels], side * Image::kChannels, next);
+    }
+  }
+  return values;
+}
+
+}  // namespace
+
+Patches::Patches(const Patching& cut, const PixelScale& pixel_scale, int32_t placeholder)
+    : patching(cut), scale(pixel_scale) {
+  token = placeholder;
+}
+
+void Patches::add_frame(const Image& frame, ImageSize size) {
+  lines = size.height / patching.patch_side;
+  columns = size.width / patching.patch_side;
+  rows = count() / patching.block_patches();
+  frames.push_back(frame.size == size ? cut_into_patches(frame, *this)
+                                      : cut_into_patches(resize_bicubic(frame, size), *this));
+  host_bytes += frames.back().size();
+
+  const auto bytes = [](const auto& values) { return std::as_bytes(std::span(values)); };
+  const std::array shape = {lines, columns};
+  digest = digest_media({bytes(digest), bytes(shape), bytes(scale.mean), bytes(scale.deviation),
+                         bytes(frames.back())});
+}
+
+Patches::Place Patches::place_of(int patch) const {
+  const int side = patching.block_side;
+  const int block = patch / patching.block_patches();
+  const int blocks_across = columns / side;
+  return {.line = block / blocks_across * side + patch / side % side,
+          .column = block % blocks_across * side + patch % side};
+}
+
+Config read_image_processor(const ModelFiles* files) {
+  return read_processor(files, "image_processor", "preprocessor_config.json");
+}
+
+Config read_video_processor(const ModelFiles* files) {
+  return read_processor(files, "video_processor", "video_preprocessor_config.json");
+}
+
+PixelScale read_pixel_scale(const Config& processor, PixelScale usual) {
+  if (!processor.flag("do_normalize", true)) {
+    return {.mean = {0, 0, 0}, .deviation = {1, 1, 1}};
+  }
+  const auto narrow = [](double value) { return static_cast<float>(value); };
+  std::ranges::transform(processor.positives("image_mean", Image::kChannels), usual.mean.begin(),
+                         narrow);
+  std::ranges::transform(processor.positives("image_std", Image::kChannels),
+                         usual.deviation.begin(), narrow);
+  return usual;
+}
+
+}  // namespace sloop

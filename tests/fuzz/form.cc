@@ -1,0 +1,30 @@
+// Any upload is refused with an Error, or is cut into parts that lie within it. The first line is
+// the Content-Type.
+
+#include "server/form.h"
+
+#include <cstdint>
+#include <cstdlib>
+#include <string>
+#include <tuple>
+
+#include "base/error.h"
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  const std::string text(data, data + size);
+  const size_t line_end = text.find('\n');
+  const sloop::server::Request request{.headers = {{"content-type", text.substr(0, line_end)}},
+                                       .body = text.substr(line_end + 1)};
+  try {
+    const sloop::server::Form form(request);
+    for (const sloop::server::Form::Part& part : form.parts()) {
+      if (request.body.find(part.value) == std::string::npos) {
+        std::abort();
+      }
+      std::ignore = form.number(part.name, 0, 1);
+    }
+  } catch (const sloop::Error&) {
+    // Refused.
+  }
+  return 0;
+}
