@@ -96,7 +96,7 @@ std::vector<Tensor> PatchTower::encode(std::span<const MediaInput* const> inputs
   for (const DeviceTensor& output : outputs_) {
     levels.push_back(output.view().first_rows(count / patching_.block_patches()));
   }
-  const PatchPass pass{static_cast<Pass>(encoder_.begin(pack)),
+  const PatchPass pass{encoder_.begin(pack),
                        pixels_.view().first_rows(count),
                        {.data = table_rows_.data(), .taps = PatchPass::kTableTaps},
                        table_shares_.data(),

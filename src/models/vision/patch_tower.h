@@ -14,7 +14,7 @@
 namespace sloop {
 
 // A row is a patch, whose second and third positions are its line and column.
-struct PatchPass : Pass {
+struct PatchPass : PackedPass {
   static constexpr int kTableTaps = 4;
 
   Tensor pixels;  // Each patch's frames side by side, each in [y, x, channel] order.
