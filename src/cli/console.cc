@@ -73,6 +73,10 @@ std::string without_byte_order_mark(std::string text) {
   return text;
 }
 
+std::string name_of_input(const std::string& path) {
+  return path == "-" ? "stdin" : path;
+}
+
 std::string read_file_or_input(const std::string& path) {
   return path == "-" ? without_byte_order_mark(read_input()) : read_text_file(path);
 }

@@ -22,6 +22,8 @@ std::string without_byte_order_mark(std::string text);
 std::string read_file_or_input(const std::string& path);
 // The same, with CRLF as LF, for a text whose figures should not depend on where it was saved.
 std::string read_corpus(const std::string& path);
+// What a message calls the path of those two.
+std::string name_of_input(const std::string& path);
 
 // Unbuffered.
 void write_result(std::string_view text);

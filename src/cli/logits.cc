@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/ascii.h"
 #include "base/error.h"
 #include "chat/messages_json.h"
 #include "chat/prompt_builder.h"
@@ -15,12 +16,6 @@
 
 namespace sloop::cli {
 namespace {
-
-std::string_view trim(std::string_view text) {
-  constexpr std::string_view kSpace = " \t\r\n";
-  text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));
-  return text.substr(0, text.find_last_not_of(kSpace) + 1);
-}
 
 // Reads "1,2,3", or "[1, 2, 3]" as `sloop tokenize` prints it.
 std::vector<int32_t> parse_ids(std::string_view text) {
@@ -56,8 +51,7 @@ void logits(OpenOptions open_options, const LogitsOptions& options) {
   ChatInput input;
   const std::optional<std::string>& path = options.messages_file;
   if (path) {
-    input.conversation =
-        read_messages_json(read_file_or_input(*path), *path == "-" ? "stdin" : *path);
+    input.conversation = read_messages_json(read_file_or_input(*path), name_of_input(*path));
   } else {
     prompt.tokens = parse_ids(options.ids == "-" ? read_input() : options.ids);
   }

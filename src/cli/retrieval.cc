@@ -31,7 +31,7 @@ struct NamedText {
 std::string read_utf8(const std::string& file) {
   std::string text = read_file_or_input(file);
   if (!is_utf8(text) || text.find('\0') != std::string::npos) {
-    fail("{} is not UTF-8 text", file == "-" ? "stdin" : file);
+    fail("{} is not UTF-8 text", name_of_input(file));
   }
   return text;
 }
@@ -56,7 +56,7 @@ std::vector<NamedText> read_texts(const TextList& list, const char* noun) {
     }
   }
   if (texts.empty()) {
-    fail("there is no {} in {}", noun, file == "-" ? "stdin" : file);
+    fail("there is no {} in {}", noun, name_of_input(file));
   }
   return texts;
 }

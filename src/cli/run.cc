@@ -63,7 +63,7 @@ Conversation read_conversation(const RunOptions& options) {
   Conversation conversation;
   std::vector<Message>& messages = conversation.messages;
   if (const auto& path = options.messages_file) {
-    conversation = read_messages_json(read_file_or_input(*path), *path == "-" ? "stdin" : *path);
+    conversation = read_messages_json(read_file_or_input(*path), name_of_input(*path));
   } else if (options.prompt_file) {
     messages.push_back(question(options.media, read_file_or_input(*options.prompt_file)));
   } else if (options.prompt) {

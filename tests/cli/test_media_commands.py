@@ -11,6 +11,7 @@ from tools.media.samples import (
     SPEECH_RATE,
     picture,
     read_samples,
+    words,
     write_samples,
     write_speech,
     write_video,
@@ -22,10 +23,6 @@ SENTENCES = [
     "Please open the window and close the door.",
     "My brother is reading his book in the garden.",
 ]
-
-
-def words(text):
-    return re.findall(r"\w+", text.lower())
 
 
 @pytest.fixture

@@ -9,14 +9,17 @@ import openai
 import pytest
 
 from tests.server.harness import CHAT, joined, say, wait_for
-from tools.media.samples import SPEECH_RATE, ffmpeg, read_samples, write_samples, write_speech
+from tools.media.samples import (
+    SPEECH_RATE,
+    ffmpeg,
+    read_samples,
+    words,
+    write_samples,
+    write_speech,
+)
 
 SENTENCE = "The weather is nice today, so we will go to the park."
 TRANSCRIPTIONS = "/v1/audio/transcriptions"
-
-
-def words(text):
-    return re.findall(r"\w+", text.lower())
 
 
 @pytest.fixture(scope="module")

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 import subprocess
 import wave
 from collections.abc import Sequence
@@ -51,6 +52,11 @@ def write_speech(path: Path, text: str) -> Path:
     script.write_text(text)
     ffmpeg("-f", "lavfi", "-i", f"flite=voice=rms:textfile={script}", "-ar", SPEECH_RATE, path)
     return path
+
+
+def words(text: str) -> list[str]:
+    """What can be heard of a text: not its letter case or punctuation."""
+    return re.findall(r"\w+", text.lower())
 
 
 def write_samples(path: Path, samples: NDArray[np.floating], rate: int = SPEECH_RATE) -> Path:

@@ -20,7 +20,7 @@ from PIL import Image
 from tools.media import reference, samples
 from tools.media.checkpoints import write_side_files
 from tools.media.recipes import PUBLISHED_MEDIA_MODELS
-from tools.retrieval.speed import OPENER, median_seconds, serving
+from tools.retrieval.speed import OPENER, median_seconds, parse_arguments, serving
 
 SIDE = 1024  # Of an image, in pixels.
 CLIP_SECONDS = 30
@@ -92,13 +92,7 @@ def compare(name: str, folder: Path, arguments: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    models = list(PUBLISHED_MEDIA_MODELS)
-    parser.add_argument("--models", nargs="+", choices=models, default=models)
-    parser.add_argument("--sloop", type=Path, default="build/sloop")
-    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
-    parser.add_argument("--runs", type=int, default=5)
-    arguments = parser.parse_args()
+    arguments = parse_arguments(__doc__, list(PUBLISHED_MEDIA_MODELS))
     print("| Model | Sloop, ms | transformers, ms | Times as fast |")
     for name in arguments.models:
         with tempfile.TemporaryDirectory() as folder:

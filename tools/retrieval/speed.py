@@ -122,13 +122,17 @@ def compare(name: str, folder: Path, arguments: argparse.Namespace) -> None:
             print(f"| {name} | {workload.name} | {figures} |", flush=True)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", nargs="+", choices=PUBLISHED_MODELS, default=PUBLISHED_MODELS)
+def parse_arguments(description: str | None, models: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--models", nargs="+", choices=models, default=models)
     parser.add_argument("--sloop", type=Path, default="build/sloop")
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--runs", type=int, default=5)
-    arguments = parser.parse_args()
+    return parser.parse_args()
+
+
+def main() -> None:
+    arguments = parse_arguments(__doc__, list(PUBLISHED_MODELS))
     print("| Model | Input | Tokens | Sloop, ms | transformers, ms | Times as fast |")
     for name in arguments.models:
         with tempfile.TemporaryDirectory(suffix=name) as folder:

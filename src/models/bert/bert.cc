@@ -107,10 +107,7 @@ Tensor Bert::forward(const PackedPass& pass, Reduction reduction) const {
   Backend& backend = pass.backend;
   const Tensor residual = residual_.first_rows(pass.batch.shape.rows);
   backend.embed({.batch = pass.batch, .table = words_, .output = residual});
-  backend.gather_rows({.source = places_,
-                       .indices = RowIndices::positions(pass.batch, 1),
-                       .mode = Gather::add,
-                       .output = residual});
+  add_positions(pass, places_, /*axis=*/1, residual);
   backend.normalize({.input = residual, .norm = embedding_norm_, .output = residual});
   for (const auto& block : blocks_) {
     block->forward(pass, residual);

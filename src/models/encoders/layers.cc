@@ -64,6 +64,13 @@ Tensor load_table(ModelBuilder& builder, const Module& module, int columns) {
       builder, builder.read(module.weight(), {module.rows, columns}, {.deviation = 0.1F}), columns);
 }
 
+void add_positions(const Pass& pass, const Tensor& table, int axis, const Tensor& residual) {
+  pass.backend.gather_rows({.source = table,
+                            .indices = RowIndices::positions(pass.batch, axis),
+                            .mode = Gather::add,
+                            .output = residual});
+}
+
 Epilogue read_gelu(const Config& config, const char* key, const char* fallback) {
   const std::string name = config.text(key, fallback);
   if (name == "gelu" || name == "gelu_python") {

@@ -21,6 +21,8 @@ Projection load_dense(ModelBuilder& builder, const Module& module, int columns,
 // A table for GatherRows, such as learned positions. It stays F32 and is never quantised.
 Tensor place_table(ModelBuilder& builder, const std::vector<float>& values, int columns);
 Tensor load_table(ModelBuilder& builder, const Module& module, int columns);
+// Adds to each row the table's row for its position on that axis.
+void add_positions(const Pass& pass, const Tensor& table, int axis, const Tensor& residual);
 
 // The form of GELU that the config names under `key`.
 Epilogue read_gelu(const Config& config, const char* key, const char* fallback = "gelu");

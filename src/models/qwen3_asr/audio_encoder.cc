@@ -154,10 +154,7 @@ Tensor AudioEncoder::forward(const Pass& pass) const {
   const int rows = pass.batch.shape.rows;
   const Tensor residual = residual_.first_rows(rows);
   merge_.apply(pass, joined_.first_rows(rows), residual);
-  pass.backend.gather_rows({.source = positions_,
-                            .indices = RowIndices::positions(pass.batch, 0),
-                            .mode = Gather::add,
-                            .output = residual});
+  add_positions(pass, positions_, /*axis=*/0, residual);
   for (const auto& block : blocks_) {
     block->forward(pass, residual);
   }

@@ -157,10 +157,7 @@ void Whisper::encode(const Pass& pass, const Pass& remembering, const Tensor& fe
   const Tensor residual = residual_.first_rows(shape_.audio_rows);
   first_convolution_.apply(pass, features, convolved);
   second_convolution_.apply(pass, convolved, residual);
-  pass.backend.gather_rows({.source = audio_positions_,
-                            .indices = RowIndices::positions(pass.batch, 0),
-                            .mode = Gather::add,
-                            .output = residual});
+  add_positions(pass, audio_positions_, /*axis=*/0, residual);
   for (const auto& block : encoder_blocks_) {
     block->forward(pass, residual);
   }
@@ -174,10 +171,7 @@ void Whisper::decode(const Pass& pass, const Batch& listening) const {
   const BatchShape& shape = pass.batch.shape;
   const Tensor residual = residual_.first_rows(shape.rows);
   pass.backend.embed({.batch = pass.batch, .table = embedding_, .output = residual});
-  pass.backend.gather_rows({.source = text_positions_,
-                            .indices = RowIndices::positions(pass.batch, 0),
-                            .mode = Gather::add,
-                            .output = residual});
+  add_positions(pass, text_positions_, /*axis=*/0, residual);
   for (const DecoderLayer& layer : decoder_layers_) {
     layer.self_attention->forward(pass, residual);
     layer.cross_attention.forward(pass, listening, residual);

@@ -59,12 +59,7 @@ class Qwen3AsrRecognizer final : public Recognizer {
                                  .format = source.options.format}),
         tower_(open_tower(model_)) {
     const auto token = [&](std::string_view name) {
-      const std::optional<int32_t> id = tokenizer_->find(name);
-      if (!id || *id >= model_.info().vocabulary) {
-        fail("{} has no token {} within the model's vocabulary",
-             source.checkpoint->origin("tokenizer.json"), name);
-      }
-      return *id;
+      return require_token(*tokenizer_, *source.checkpoint, name, model_.info().vocabulary);
     };
     stop_tokens_ = {token("<|im_end|>"), token("<|endoftext|>")};
     words_token_ = token(kWordsMark);

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <utility>
 
+#include "base/ascii.h"
 #include "text/utf8.h"
 
 namespace sloop {
@@ -38,9 +39,7 @@ std::string subtitle_cue(const Phrase& phrase, char decimal_mark) {
 }  // namespace
 
 void Transcript::add(Phrase phrase) {
-  constexpr const char* kSpace = " \t\r\n";
-  phrase.text.erase(phrase.text.find_last_not_of(kSpace) + 1);
-  phrase.text.erase(0, phrase.text.find_first_not_of(kSpace));
+  phrase.text = std::string(trim(phrase.text));
   if (!phrase.text.empty()) {
     phrases.push_back(std::move(phrase));
   }

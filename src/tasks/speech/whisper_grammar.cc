@@ -5,6 +5,7 @@
 #include <limits>
 #include <utility>
 
+#include "base/ascii.h"
 #include "base/error.h"
 #include "ops/sample.h"
 #include "text/tokenizer/stream_decoder.h"
@@ -41,12 +42,7 @@ double log_sum_exp(std::span<const float> logits) {
 WhisperGrammar::WhisperGrammar(const ModelFiles& files, const WhisperShape& shape)
     : tokenizer_(load_tokenizer(files)), context_tokens_(shape.context_tokens) {
   const auto token = [&](std::string_view name) {
-    const std::optional<int32_t> id = tokenizer_->find(name);
-    if (!id || *id >= shape.vocabulary - 1) {
-      fail("{} has no token {} within the model's vocabulary", files.origin("tokenizer.json"),
-           name);
-    }
-    return *id;
+    return require_token(*tokenizer_, files, name, shape.vocabulary - 1);
   };
   end_ = token("<|endoftext|>");
   start_ = token("<|startoftranscript|>");
@@ -101,11 +97,9 @@ double WhisperGrammar::no_speech_probability(std::span<const float> logits) cons
 
 std::vector<int32_t> WhisperGrammar::prompt(const SpeechHints& hints) const {
   std::vector<int32_t> tokens;
-  if (const size_t first = hints.context.find_first_not_of(" \t\r\n"); first != std::string::npos) {
+  if (const std::string context(trim(hints.context)); !context.empty()) {
     // The model was trained with up to half of its context for this, and the end counts the most.
-    const size_t last = hints.context.find_last_not_of(" \t\r\n");
-    tokens = tokenizer_->encode_marked(
-        {" " + hints.context.substr(first, last + 1 - first), Origin::data});
+    tokens = tokenizer_->encode_marked({" " + context, Origin::data});
     std::erase_if(tokens, [&](int32_t token) { return token >= end_; });
     tokens.erase(tokens.begin(),
                  tokens.end() - std::min<ptrdiff_t>(std::ssize(tokens), context_tokens_ / 2 - 1));

@@ -51,6 +51,10 @@ class Tokenizer {
 // vocab.json and merges.txt may stand in for the first.
 std::unique_ptr<Tokenizer> load_tokenizer(const ModelFiles& files);
 
+// Fails, naming the file that the tokenizer came from, unless the id is below `vocabulary`.
+int32_t require_token(const Tokenizer& tokenizer, const ModelFiles& files, std::string_view name,
+                      int32_t vocabulary);
+
 // Each byte is its own id. For models with random weights.
 std::unique_ptr<Tokenizer> make_byte_tokenizer();
 

@@ -450,4 +450,13 @@ std::unique_ptr<Tokenizer> load_tokenizer(const ModelFiles& files) {
                      [&](dom::object root) { return read_tokenizer(root, config_tokens); });
 }
 
+int32_t require_token(const Tokenizer& tokenizer, const ModelFiles& files, std::string_view name,
+                      int32_t vocabulary) {
+  const std::optional<int32_t> id = tokenizer.find(name);
+  if (!id || *id >= vocabulary) {
+    fail("{} has no token {} within the model's vocabulary", files.origin("tokenizer.json"), name);
+  }
+  return *id;
+}
+
 }  // namespace sloop
