@@ -106,6 +106,7 @@ class Backend {
   virtual void experts(const Experts& op) = 0;
   virtual void normalize(const Normalize& op) = 0;
   virtual void gather_rows(const GatherRows& op) = 0;
+  virtual void multiply_add(const MultiplyAdd& op) = 0;
   virtual void pool(const Pool& op) = 0;
   virtual void select_outputs(const SelectOutputs& op) = 0;
   virtual void add_bias(const AddBias& op) = 0;

@@ -47,7 +47,7 @@ struct BatchShape {
   RowRole role = RowRole::prompt;
   int rows = 0;
   int segments = 0;
-  int longest_segment = 0;
+  int longest_segment = 0;  // For prompt rows, any upper bound will do.
   int outputs = 0;
   // Of generated rows only. Later rows of a segment may yet be taken back, so a commit must follow.
   bool tentative = false;

@@ -62,6 +62,21 @@ struct GatherRows {
   Tensor output;  // Activations, apart from the source. A join is `taps` times as wide as that.
 };
 
+// output = input * factors + addend, element by element.
+//
+// Each tensor is activations, or F32 with any stride, and any may be the output. One that has a
+// single row gives it to every row.
+struct MultiplyAdd {
+  Tensor input;
+  Tensor factors;  // Without data: ones.
+  Tensor addend;   // Without data: zeros.
+  Tensor output;
+
+  [[nodiscard]] SLOOP_HOST_DEVICE static int64_t row_of(const Tensor& operand, int64_t row) {
+    return operand.rows == 1 ? 0 : row;
+  }
+};
+
 struct RowRange {
   int32_t first = 0;
   int32_t count = 0;  // At least 1.

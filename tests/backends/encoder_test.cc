@@ -106,6 +106,32 @@ TEST_P(EncoderTest, LooksUpTheRowsPositions) {
   EXPECT_EQ(download_tensor(backend(), output.view()), (std::vector{12.0F, 11.0F, 10.0F}));
 }
 
+TEST_P(EncoderTest, MultipliesAndAdds) {
+  constexpr int kRows = 5;
+  for (const int width : {3, 32, 1001}) {
+    SCOPED_TRACE(width);
+    std::vector<float> inputs = random_values(size_t{kRows} * width, 1, 1, 3);
+    std::vector<float> others = random_values(size_t{kRows} * width, 2, 1, 3);
+    std::vector<float> row = random_values(width, 3, 0.3F, 1);
+    const DeviceTensor input = make_activations(backend(), width, inputs);
+    const DeviceTensor other = make_activations(backend(), width, others);
+    const DeviceArray<float> device_row(backend(), row);
+    Tensor shared = on_host(row, width);
+    shared.data = device_row.data();
+    const Tensor host_input = on_host(inputs, width);
+    const Tensor host_other = on_host(others, width);
+
+    const DeviceTensor floats = make_poisoned(backend(), ScalarType::f32, kRows, width);
+    backend().multiply_add({.input = input.view(), .output = floats.view()});
+    expect_rows(floats.view(), inputs);
+    backend().multiply_add({floats.view(), other.view(), {}, floats.view()});
+    expect_rows(floats.view(), reference::multiply_add({host_input, host_other, {}, host_input}));
+    backend().multiply_add({input.view(), shared, other.view(), other.view()});
+    expect_rows(other.view(),
+                reference::multiply_add({host_input, on_host(row, width), host_other, host_other}));
+  }
+}
+
 TEST_P(EncoderTest, PoolsRanges) {
   const std::vector<RowRange> ranges = {{0, 1}, {3, 7}, {9, 61}, {69, 1}};
   const DeviceArray<RowRange> device_ranges(backend(), ranges);

@@ -84,6 +84,7 @@ class SizedDevice final : public Backend {
   void experts(const Experts&) override { unused(); }
   void normalize(const Normalize&) override { unused(); }
   void gather_rows(const GatherRows&) override { unused(); }
+  void multiply_add(const MultiplyAdd&) override { unused(); }
   void pool(const Pool&) override { unused(); }
   void select_outputs(const SelectOutputs&) override { unused(); }
   void add_bias(const AddBias&) override { unused(); }

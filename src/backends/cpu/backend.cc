@@ -194,6 +194,7 @@ class CpuBackend final : public Backend {
 
   void normalize(const Normalize& op) override { kernels_.normalize(pool_, op); }
   void gather_rows(const GatherRows& op) override { kernels_.gather_rows(pool_, op); }
+  void multiply_add(const MultiplyAdd& op) override { kernels_.multiply_rows(pool_, op); }
   void pool(const Pool& op) override { kernels_.pool_rows(pool_, op); }
 
   void select_outputs(const SelectOutputs& op) override {

@@ -22,6 +22,7 @@ struct KernelSet {
   void (*commit_delta)(ThreadPool& pool, const CommitDelta& op) = nullptr;
   void (*normalize)(ThreadPool& pool, const Normalize& op) = nullptr;
   void (*gather_rows)(ThreadPool& pool, const GatherRows& op) = nullptr;
+  void (*multiply_rows)(ThreadPool& pool, const MultiplyAdd& op) = nullptr;
   void (*pool_rows)(ThreadPool& pool, const Pool& op) = nullptr;
   void (*sample)(ThreadPool& pool, const Sample& op, std::byte* scratch) = nullptr;
   // Touches each cache line of a multiple of 4 KiB, and returns a digest of what it read.

@@ -171,6 +171,7 @@ class CudaBackend final : public Backend {
 
   void normalize(const Normalize& op) override { cuda::normalize(context_, op); }
   void gather_rows(const GatherRows& op) override { cuda::gather_rows(context_, op); }
+  void multiply_add(const MultiplyAdd& op) override { cuda::multiply_add(context_, op); }
   void pool(const Pool& op) override { cuda::pool(context_, op); }
 
   void sample(const Sample& op) override { cuda::sample(context_, op); }

@@ -1,4 +1,4 @@
-// The ops of ops/encoder.h. All are bound by memory, so a thread takes eight columns at a time.
+// The ops of ops/encoder.h. All are bound by memory, so most take eight columns in a thread.
 
 #include "backends/cuda/encoder.h"
 #include "backends/cuda/instructions.cuh"
@@ -152,6 +152,27 @@ __global__ void __launch_bounds__(kThreads) gather_kernel(const GatherRows op) {
   }
 }
 
+// Grid: [rows, runs of kThreads columns].
+__global__ void __launch_bounds__(kThreads) multiply_add_kernel(const MultiplyAdd op) {
+  const int64_t row = blockIdx.x;
+  const int column = static_cast<int>(blockIdx.y * kThreads + threadIdx.x);
+  begin_kernel();
+  if (column >= op.output.columns) {
+    return;
+  }
+  const auto value = [&](const Tensor& operand, float absent) {
+    return operand.data == nullptr
+               ? absent
+               : Run<1>::load(operand, MultiplyAdd::row_of(operand, row), column).values[0];
+  };
+  const float result = fmaf(value(op.input, 0), value(op.factors, 1), value(op.addend, 0));
+  if (op.output.type == ScalarType::f32) {
+    op.output.row<float>(row)[column] = result;
+  } else {
+    op.output.row<Bf16>(row)[column] = __float2bfloat16(result);
+  }
+}
+
 // Grid: [ranges, runs of kWarpColumns]. The warps take a range's rows in turn.
 __global__ void __launch_bounds__(kThreads) pool_kernel(const Pool op) {
   static_assert(kThreads == kWarpColumns);
@@ -219,6 +240,15 @@ void gather_rows(const Context& context, const GatherRows& op) {
   if (runs > 0) {
     launch(context, wide ? gather_kernel<kRunColumns> : gather_kernel<1>,
            {.grid = static_cast<unsigned>(divide_up(runs, kThreads)), .block = kThreads}, op);
+  }
+}
+
+void multiply_add(const Context& context, const MultiplyAdd& op) {
+  if (op.output.rows > 0) {
+    launch(
+        context, multiply_add_kernel,
+        {.grid = dim3(op.output.rows, divide_up(op.output.columns, kThreads)), .block = kThreads},
+        op);
   }
 }
 

@@ -79,6 +79,7 @@ class CallKeeper final : public ProfilingBackend {
   void logprobs(const Logprobs& op) override { pass(&Backend::logprobs, op); }
   void normalize(const Normalize& op) override { pass(&Backend::normalize, op); }
   void gather_rows(const GatherRows& op) override { pass(&Backend::gather_rows, op); }
+  void multiply_add(const MultiplyAdd& op) override { pass(&Backend::multiply_add, op); }
   void pool(const Pool& op) override { pass(&Backend::pool, op); }
 
   [[nodiscard]] DeviceInfo info() const override { return device_->info(); }

@@ -64,6 +64,20 @@ std::vector<float> gather_rows(const GatherRows& op) {
   return result;
 }
 
+std::vector<float> multiply_add(const MultiplyAdd& op) {
+  std::vector<float> result;
+  for (int row = 0; row < op.output.rows; ++row) {
+    for (int column = 0; column < op.output.columns; ++column) {
+      const auto value = [&](const Tensor& operand, double absent) {
+        return operand.data == nullptr ? absent : operand.row<float>(row % operand.rows)[column];
+      };
+      result.push_back(
+          static_cast<float>(value(op.input, 0) * value(op.factors, 1) + value(op.addend, 0)));
+    }
+  }
+  return result;
+}
+
 std::vector<float> pool(const Pool& op) {
   std::vector<float> result;
   for (const RowRange& range : std::span(op.ranges, op.output.rows)) {

@@ -10,6 +10,7 @@ namespace sloop::reference {
 // packed, and writes nothing.
 std::vector<float> normalize(const Normalize& op);
 std::vector<float> gather_rows(const GatherRows& op);
+std::vector<float> multiply_add(const MultiplyAdd& op);
 std::vector<float> pool(const Pool& op);
 
 }  // namespace sloop::reference

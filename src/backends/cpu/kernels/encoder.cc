@@ -49,6 +49,20 @@ void gather_row(const GatherRows& op, int64_t row) {
   }
 }
 
+void multiply_row(const MultiplyAdd& op, int64_t row) {
+  const int width = op.output.columns;
+  for (int column = 0; column < width; column += kLanes) {
+    const int count = width - column;
+    const auto values = [&](const Tensor& operand, float absent) {
+      return operand.data == nullptr
+                 ? broadcast(absent)
+                 : load(operand.row<float>(MultiplyAdd::row_of(operand, row)) + column, count);
+    };
+    store(multiply_add(values(op.input, 0), values(op.factors, 1), values(op.addend, 0)),
+          op.output.row<float>(row) + column, count);
+  }
+}
+
 void pool_range(const Pool& op, int index) {
   const RowRange range = op.ranges[index];
   const int width = op.input.columns;
@@ -79,6 +93,10 @@ void normalize(ThreadPool& pool, const Normalize& op) {
 
 void gather_rows(ThreadPool& pool, const GatherRows& op) {
   pool.for_each(op.output.rows, [&](int row) { gather_row(op, row); });
+}
+
+void multiply_rows(ThreadPool& pool, const MultiplyAdd& op) {
+  pool.for_each(op.output.rows, [&](int row) { multiply_row(op, row); });
 }
 
 void pool_rows(ThreadPool& pool, const Pool& op) {

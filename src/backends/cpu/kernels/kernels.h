@@ -15,6 +15,7 @@ void delta_rule(ThreadPool& pool, const DeltaRule& op, std::byte* scratch);
 void commit_delta(ThreadPool& pool, const CommitDelta& op);
 void normalize(ThreadPool& pool, const Normalize& op);
 void gather_rows(ThreadPool& pool, const GatherRows& op);
+void multiply_rows(ThreadPool& pool, const MultiplyAdd& op);
 void pool_rows(ThreadPool& pool, const Pool& op);
 void sample(ThreadPool& pool, const Sample& op, std::byte* scratch);
 

@@ -32,6 +32,7 @@ const KernelSet kKernels = {.panel_width = kPanelWidth,
                             .commit_delta = commit_delta,
                             .normalize = normalize,
                             .gather_rows = gather_rows,
+                            .multiply_rows = multiply_rows,
                             .pool_rows = pool_rows,
                             .sample = sample,
                             .stream = stream};
