@@ -1,6 +1,7 @@
 """Fixtures for every Python test. Heavy libraries load only in the fixtures that need them."""
 
 import functools
+import json
 import os
 import subprocess
 from pathlib import Path
@@ -46,6 +47,20 @@ def sloop(build_folder):
         return result
 
     return run
+
+
+@pytest.fixture(scope="session")
+def kernel_sets(sloop):
+    """Gives a device's kernel sets, the fastest first, and skips the test where it has none."""
+    devices = {entry["device"]: entry for entry in json.loads(sloop("devices", "--json").stdout)}
+
+    def of(device):
+        if device != "cpu" and devices[device]["problem"]:
+            pytest.skip(f"no {device} device: {devices[device]['problem']}")
+        assert devices[device]["kernel_sets"]
+        return devices[device]["kernel_sets"]
+
+    return of
 
 
 @pytest.fixture(scope="session")

@@ -18,8 +18,10 @@ declare -rA packages=(
     libedit-dev           <histedit.h>
     libfmt-dev            <fmt/core.h>
     libjpeg-dev           <jpeglib.h>
+    libmsgpack-cxx-dev    <msgpack.hpp>
     libpcre2-dev          <pcre2.h>
     libpng-dev            <png.h>
+    libsentencepiece-dev  <sentencepiece_processor.h>
     libsimdjson-dev       <simdjson.h>
     libsndfile1-dev       <sndfile.h>
     libsoxr-dev           <soxr.h>
@@ -111,8 +113,9 @@ install_python() {
     create_with_venv .venv
   fi
   .venv/bin/python -m pip install --quiet --requirement tools/requirements.txt
-  # Only its model is wanted, and not the data sets' libraries that its benchmark needs.
-  .venv/bin/python -m pip install --quiet --no-deps dflash==0.1.0
+  # Of dflash only the model is wanted, and not the data sets' libraries that its benchmark needs.
+  # OpenPI's client pins a NumPy that is too old for the rest, but runs on ours.
+  .venv/bin/python -m pip install --quiet --no-deps dflash==0.1.0 openpi-client==0.1.2
   cp tools/requirements.txt .venv/installed.txt
 }
 

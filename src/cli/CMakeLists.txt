@@ -32,6 +32,7 @@ add_library(sloop_cli OBJECT
   retrieval.cc
   run.cc
   serve.cc
+  serve_policy.cc
   service.cc
   task_loading.cc
   tokenize.cc
@@ -52,6 +53,7 @@ add_library(sloop_flags OBJECT
   flags/chat_commands.cc
   flags/main.cc
   flags/model_flags.cc
+  flags/policy_flags.cc
   flags/task_commands.cc
   flags/utility_commands.cc)
 target_link_libraries(sloop_flags PRIVATE sloop_backends sloop_hub sloop_server CLI11::CLI11)

@@ -126,7 +126,8 @@ int batch(const OpenOptions& open_options, ServiceOptions service_options,
     }
     // The feeder bounds the queue, and a 429 would be no answer.
     service_options.serving.queued_requests = std::numeric_limits<int>::max() / 2;
-    const Service service(open_options, service_options);
+    const Service service(list_wanted_models(open_options, service_options), open_options,
+                          service_options);
     const DeferredInterrupt interrupt;
     for (Feeder feeder(job, service); !interrupted && feeder.advance();) {
       interrupted = interrupt.requested();

@@ -10,6 +10,7 @@
 #include "chat/conversation.h"
 #include "cli/opened_model.h"
 #include "cli/service.h"
+#include "tasks/policy/contract.h"
 
 namespace sloop::cli {
 
@@ -42,11 +43,12 @@ struct RunOptions {
 
 struct ServeOptions {
   std::string host = "127.0.0.1";
-  int port = 8088;
+  std::optional<int> port;  // Empty: the usual one for the kind of model.
   int drain_seconds = 30;
   int client_timeout_seconds = 60;
   std::vector<std::string> allowed_origins;
   std::vector<std::string> allowed_hosts;
+  ContractOptions contract;  // Of a robot policy.
 };
 
 struct BatchOptions {

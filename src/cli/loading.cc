@@ -6,6 +6,7 @@
 #include "cli/calibration.h"
 #include "cli/console.h"
 #include "cli/download_display.h"
+#include "cli/task_loading.h"
 #include "cli/tuning_file.h"
 #include "engine/stopwatch.h"
 
@@ -30,9 +31,7 @@ auto load_in_view(const OpenedModel& opened, const MemoryPlan& plan, Load load) 
   apply_tuning(model.backend());
   const Stopwatch stopwatch;
   ProgressBar bar;
-  auto loaded = load([&](size_t done, size_t total) {
-    bar.show("loading", static_cast<double>(done) / static_cast<double>(total));
-  });
+  auto loaded = load(loading_progress(bar));
   bar.erase();
   write_notice(fmt::format("loaded {} ({}, {}{} weights) on {} in {:.1f} s", opened.options().model,
                            model.info().family, opened.options().random_weights ? "random " : "",

@@ -1,15 +1,17 @@
+#include "cli/serve.h"
+
 #include <csignal>
 #include <cstdlib>
 
-#include "cli/commands.h"
+#include "base/error.h"
 #include "cli/console.h"
 #include "cli/interrupt.h"
-#include "server/access.h"
-#include "server/http_server.h"
 
 namespace sloop::cli {
 namespace {
 
+constexpr int kUsualPort = 8088;
+constexpr int kOpenPiPort = 8000;
 // For the replies that were cut short to say so.
 constexpr std::chrono::seconds kFarewellTime{3};
 
@@ -30,26 +32,39 @@ server::HttpHandlers handlers_for(server::Api& api, server::AccessRules rules) {
 
 }  // namespace
 
+void announce(const server::HttpServer& http, const server::AccessRules& rules) {
+  if (rules.api_key.empty() && !http.is_loopback()) {
+    write_notice("anyone who can reach this address can use the model; set SLOOP_API_KEY");
+  }
+  write_result(fmt::format("listening on {}\n", http.url()));
+}
+
 void serve(const OpenOptions& open_options, const ServiceOptions& service_options,
            const ServeOptions& options) {
-  // First, so that a port in use is reported before the model loads.
+  const std::vector<WantedModel> models = list_wanted_models(open_options, service_options);
+  const bool is_policy = models.size() == 1 && models.front().task == Task::act;
+  if (!is_policy && options.contract != ContractOptions()) {
+    fail("--preset, --image-keys and the other flags for robots need a policy as the one model");
+  }
+  const int port = options.port.value_or(is_policy ? kOpenPiPort : kUsualPort);
+  // Now, so that a port in use is reported before the model loads.
   server::HttpServer http({.host = options.host,
-                           .port = static_cast<uint16_t>(options.port),
+                           .port = static_cast<uint16_t>(port),
                            .client_timeout = std::chrono::seconds(options.client_timeout_seconds)});
   const char* key = std::getenv("SLOOP_API_KEY");
   const server::AccessRules rules = {.api_key = key != nullptr ? key : "",
                                      .origins = options.allowed_origins,
                                      .hosts = options.allowed_hosts,
                                      .checks_host = http.is_loopback()};
-  const Service service(open_options, service_options);
+  if (is_policy) {
+    return serve_policy(models.front().options, options, http, rules);
+  }
+  const Service service(models, open_options, service_options);
   server::Api& api = service.api();
 
   http.serve(handlers_for(api, rules), [&] {
     const AwaitedStop stop;
-    if (rules.api_key.empty() && !http.is_loopback()) {
-      write_notice("anyone who can reach this address can use the model; set SLOOP_API_KEY");
-    }
-    write_result(fmt::format("listening on {}\n", http.url()));
+    announce(http, rules);
 
     const std::chrono::seconds grace(stop.wait() == SIGTERM ? options.drain_seconds : 0);
     api.drain();

@@ -14,12 +14,6 @@
 namespace sloop::cli {
 namespace {
 
-struct WantedModel {
-  OpenOptions options;
-  Task task = Task::chat;
-  std::string served_name;
-};
-
 // Takes a start such as "rerank=" off the name.
 std::optional<Task> take_task_prefix(std::string& name) {
   std::error_code unreadable;
@@ -32,6 +26,8 @@ std::optional<Task> take_task_prefix(std::string& name) {
   }
   return std::nullopt;
 }
+
+}  // namespace
 
 std::vector<WantedModel> list_wanted_models(const OpenOptions& flags,
                                             const ServiceOptions& options) {
@@ -68,15 +64,17 @@ std::vector<WantedModel> list_wanted_models(const OpenOptions& flags,
   return models;
 }
 
-}  // namespace
-
-Service::Service(const OpenOptions& open_options, const ServiceOptions& options) {
+Service::Service(const std::vector<WantedModel>& models, const OpenOptions& open_options,
+                 const ServiceOptions& options) {
   server::ApiOptions api_options = {.default_request_params = options.default_request_params,
                                     .media_access = open_options.media_access};
   std::vector<server::NamedTaskModel> others;
   std::vector<OpenOptions> other_options;
   size_t other_bytes = 0;
-  for (const WantedModel& wanted : list_wanted_models(open_options, options)) {
+  for (const WantedModel& wanted : models) {
+    if (wanted.task == Task::act) {
+      fail("{} is a robot policy, which needs a sloop serve of its own", wanted.options.model);
+    }
     if (wanted.task != Task::chat) {
       others.push_back({wanted.served_name,
                         open_task(wanted.options, wanted.task, options.serving.queued_requests)});

@@ -24,10 +24,21 @@ struct ServiceOptions {
   std::string default_request_params = "{}";
 };
 
+struct WantedModel {
+  OpenOptions options;
+  Task task = Task::chat;
+  std::string served_name;
+};
+
+// Finds out what each model is for, and so may download its small files.
+std::vector<WantedModel> list_wanted_models(const OpenOptions& flags,
+                                            const ServiceOptions& options);
+
 class Service {
  public:
   // Plans the memory of all the models, and then loads them and prints it.
-  Service(const OpenOptions& open_options, const ServiceOptions& options);
+  Service(const std::vector<WantedModel>& models, const OpenOptions& open_options,
+          const ServiceOptions& options);
 
   [[nodiscard]] server::Api& api() const { return *api_; }
   // How many requests run at once.

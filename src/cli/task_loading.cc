@@ -12,18 +12,24 @@
 namespace sloop::cli {
 namespace {
 
-std::filesystem::path fetch_parts(const std::string& name, hub::Parts parts) {
-  const auto settings = hub::Settings::from_environment();
-  DownloadDisplay display(settings);
-  return hub::resolve(name, parts, settings, display.observer());
-}
-
 bool is_local(const std::string& name) {
   std::error_code unreadable;
   return std::filesystem::exists(name, unreadable);
 }
 
 }  // namespace
+
+std::filesystem::path fetch_parts(const std::string& name, hub::Parts parts) {
+  const auto settings = hub::Settings::from_environment();
+  DownloadDisplay display(settings);
+  return hub::resolve(name, parts, settings, display.observer());
+}
+
+LoadProgress loading_progress(ProgressBar& bar) {
+  return [&bar](size_t done, size_t total) {
+    bar.show("loading", static_cast<double>(done) / static_cast<double>(total));
+  };
+}
 
 Task find_task(const OpenOptions& options) {
   const std::string& name = options.model;
@@ -71,9 +77,7 @@ void check_task_memory(const BackendOptions& device, size_t bytes) {
 void load_task(TaskModel& model, const OpenOptions& options) {
   const Stopwatch stopwatch;
   ProgressBar bar;
-  model.load([&](size_t done, size_t total) {
-    bar.show("loading", static_cast<double>(done) / static_cast<double>(total));
-  });
+  model.load(loading_progress(bar));
   bar.erase();
   const TaskInfo& info = model.info();
   write_notice(fmt::format("loaded {} to {} ({}, {}{} weights) on the {} in {:.1f} s",

@@ -3,13 +3,20 @@
 // Opening and loading the models that are not chat models, while a person watches stderr.
 
 #include <cstddef>
+#include <filesystem>
 #include <memory>
 #include <string>
 
+#include "cli/console.h"
 #include "cli/opened_model.h"
+#include "hub/resolve.h"
 #include "tasks/task_model.h"
 
 namespace sloop::cli {
+
+// hub::resolve(), with downloads shown.
+std::filesystem::path fetch_parts(const std::string& name, hub::Parts parts);
+LoadProgress loading_progress(ProgressBar& bar);
 
 // It may download the model's small files.
 Task find_task(const OpenOptions& options);

@@ -24,6 +24,9 @@ constexpr const char* kTokenizer = "tokenizer.json";
 constexpr const char* kVocabulary = "vocab.json";  // With merges.txt, it may stand in for that.
 constexpr const char* kModules = "modules.json";   // Of sentence-transformers.
 constexpr const char* kDecisionConfig = "decision_config.json";
+// Of LeRobot's policies, which have no tokenizer of their own.
+constexpr const char* kPreprocessor = "policy_preprocessor.json";
+constexpr const char* kPostprocessor = "policy_postprocessor.json";
 constexpr const char* kSingleShard = "model.safetensors";
 constexpr const char* kShardIndex = "model.safetensors.index.json";
 
@@ -138,7 +141,8 @@ class Download {
   }
 
   [[nodiscard]] bool has_folder() const {
-    const bool has_text = snapshot_.is_cached(kTokenizer) || snapshot_.is_cached(kVocabulary);
+    const bool has_text = snapshot_.is_cached(kTokenizer) || snapshot_.is_cached(kVocabulary) ||
+                          snapshot_.is_cached(kPreprocessor);
     if (!snapshot_.is_cached(kConfig) || (parts_.text && !has_text)) {
       return false;
     }
@@ -193,6 +197,10 @@ class Download {
                        {"preprocessor_config.json", false},
                        {"video_preprocessor_config.json", false}});
     }
+    if (parts_.text && read_json_file(snapshot_.folder() / kConfig).contains("input_features")) {
+      fetch_processor(kPreprocessor);
+      fetch_processor(kPostprocessor);
+    }
     if (parts_.text && snapshot_.is_cached(kModules)) {
       snapshot_.fetch({{"sentence_bert_config.json", false},
                        {"config_sentence_transformers.json", false},
@@ -205,6 +213,21 @@ class Download {
       fetch_shards();
     }
     return snapshot_.folder();
+  }
+
+  // With the files of statistics that its steps name.
+  void fetch_processor(const char* name) {
+    snapshot_.fetch({{name, false}});
+    if (!snapshot_.is_cached(name)) {
+      return;
+    }
+    nlohmann::json processor = read_json_file(snapshot_.folder() / name);
+    for (const nlohmann::json& step : processor.is_object() ? processor["steps"] : processor) {
+      const auto file = step.find("state_file");
+      if (file != step.end() && file->is_string() && stays_inside(file->get<std::string>())) {
+        snapshot_.fetch({{file->get<std::string>(), false}});
+      }
+    }
   }
 
   void fetch_shards() {

@@ -28,7 +28,8 @@ struct Image {
 // decide the format. Fails for a damaged file, and from its header for one of too many pixels.
 Image decode_image(std::string_view file);
 
-// Antialiased bicubic, with the same result as Pillow's.
+// Antialiased, with the same results as Pillow's.
 Image resize_bicubic(const Image& image, ImageSize size);
+Image resize_bilinear(const Image& image, ImageSize size);
 
 }  // namespace sloop

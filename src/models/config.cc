@@ -1,6 +1,7 @@
 #include "models/config.h"
 
 #include <algorithm>
+#include <functional>
 #include <nlohmann/json.hpp>
 #include <utility>
 
@@ -78,6 +79,26 @@ Config Config::section(const char* key) const {
   return inner;
 }
 
+std::vector<Config> Config::sections(const char* key) const {
+  if (has(key) && !is_list_of(*find(key), list_size(key), std::mem_fn(&Json::is_object))) {
+    refuse(key, "must list objects");
+  }
+  std::vector<Config> items(list_size(key), *this);
+  for (size_t index = 0; index < items.size(); ++index) {
+    items[index].object_ = std::make_shared<Json>(find(key)->at(index));
+    items[index].origin_ = fmt::format("{}{}[{}].", origin_, key, index);
+  }
+  return items;
+}
+
+std::vector<std::string> Config::keys() const {
+  std::vector<std::string> names;
+  for (const auto& item : object_->items()) {
+    names.push_back(item.key());
+  }
+  return names;
+}
+
 int Config::integer(const char* key, Range range, std::optional<int> fallback) const {
   const Json* value = find(key);
   if (value == nullptr && fallback) {
@@ -145,6 +166,14 @@ std::vector<double> Config::positives(const char* key, int count) const {
     refuse(key, fmt::format("must list {} numbers from {} to {}", count, kLeast, kMost));
   }
   return value->get<std::vector<double>>();
+}
+
+std::vector<double> Config::numbers(const char* key) const {
+  const int count = list_size(key);
+  if (count == 0 || !is_list_of(*find(key), count, std::mem_fn(&Json::is_number))) {
+    refuse(key, "must list numbers");
+  }
+  return find(key)->get<std::vector<double>>();
 }
 
 std::vector<std::string> Config::texts(const char* key, int count) const {

@@ -27,6 +27,10 @@ class Config {
   [[nodiscard]] bool empty() const;
   // Empty if it is absent.
   [[nodiscard]] Config section(const char* key) const;
+  // The objects of a list. Empty if it is absent.
+  [[nodiscard]] std::vector<Config> sections(const char* key) const;
+  // In alphabetical order.
+  [[nodiscard]] std::vector<std::string> keys() const;
 
   struct Range {
     int least = 1;
@@ -42,6 +46,8 @@ class Config {
   [[nodiscard]] std::vector<int> integers(const char* key, int count, Range range) const;
   [[nodiscard]] std::vector<double> positives(const char* key, int count) const;
   [[nodiscard]] std::vector<std::string> texts(const char* key, int count) const;
+  // A list of at least one number, of either sign.
+  [[nodiscard]] std::vector<double> numbers(const char* key) const;
 
   // Fails with "FILE: KEY is VALUE, but REASON".
   [[noreturn]] void refuse(const char* key, std::string_view reason) const;

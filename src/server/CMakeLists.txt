@@ -1,4 +1,5 @@
 find_package(Boost 1.74 REQUIRED CONFIG)
+find_path(MSGPACK_INCLUDE_DIR msgpack.hpp REQUIRED)
 find_package(nlohmann_json REQUIRED)
 pkg_check_modules(LIBCRYPTO REQUIRED IMPORTED_TARGET libcrypto)
 pkg_check_modules(PROMETHEUS REQUIRED IMPORTED_TARGET prometheus-cpp-core)
@@ -24,6 +25,7 @@ sloop_library(server
     served_model.cc
     toolbox.cc
     utility_routes.cc
+    web_socket.cc
     anthropic/messages.cc
     anthropic/replies.cc
     anthropic/requests.cc
@@ -34,6 +36,8 @@ sloop_library(server
     openai/replies.cc
     openai/requests.cc
     openai/routes.cc
+    openpi/dialogue.cc
+    openpi/message.cc
     responses/freeform_input.cc
     responses/items.cc
     responses/replies.cc
@@ -48,5 +52,6 @@ sloop_library(server
     speech/transcriptions.cc
   LINK sloop_chat sloop_page sloop_tasks Boost::headers nlohmann_json::nlohmann_json PkgConfig::LIBCRYPTO
     PkgConfig::PROMETHEUS)
+target_include_directories(sloop_server SYSTEM PRIVATE ${MSGPACK_INCLUDE_DIR})
 # Nearly all of its time is the kernel's or the allocator's, and -O2 doubles the time to compile.
 target_compile_options(sloop_server PRIVATE -O1)

@@ -4,19 +4,13 @@
 #include <openssl/crypto.h>
 
 #include <algorithm>
-#include <cctype>
 
+#include "base/ascii.h"
 #include "base/json_file.h"
 #include "server/routes.h"
 
 namespace sloop::server {
 namespace {
-
-std::string lower_case(std::string_view text) {
-  std::string lower(text);
-  std::ranges::transform(lower, lower.begin(), [](unsigned char c) { return std::tolower(c); });
-  return lower;
-}
 
 bool is_listed(const std::vector<std::string>& list, const std::string& name) {
   return std::ranges::any_of(list, [&](const std::string& entry) {
@@ -57,10 +51,13 @@ bool has_key(const std::string& key, const Request& head) {
   const auto is_key = [&](std::string_view given) {
     return given.size() == key.size() && CRYPTO_memcmp(given.data(), key.data(), key.size()) == 0;
   };
-  constexpr std::string_view kScheme = "bearer ";
   const std::string_view authorization = head.header("authorization");
-  return is_key(head.header("x-api-key")) || (lower_case(authorization).starts_with(kScheme) &&
-                                              is_key(authorization.substr(kScheme.size())));
+  const auto has_scheme = [&](std::string_view scheme) {
+    return lower_case(authorization).starts_with(scheme) &&
+           is_key(authorization.substr(scheme.size()));
+  };
+  // The last is that of OpenPI's client.
+  return is_key(head.header("x-api-key")) || has_scheme("bearer ") || has_scheme("api-key ");
 }
 
 }  // namespace

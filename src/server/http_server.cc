@@ -1,4 +1,4 @@
-// The only file that includes Asio and Beast, which are slow to compile. All of it but HttpServer
+// Asio and Beast are slow to compile, so no header includes them. All of this file but HttpServer
 // and ConnectionResponder runs on the server's one thread.
 
 #include "server/http_server.h"
@@ -336,6 +336,9 @@ void HttpServer::Connection::admit() {
     exchange_.keep_alive &= parser_->is_done();
     change_state(State::answering);
     send(*admission.answer);
+  } else if (admission.take_over) {
+    admission.take_over(socket_.release(), exchange_.head);
+    close();
   } else if (exchange_.chunked && !parser_->is_done() &&
              boost::beast::iequals(message[http::field::expect], "100-continue")) {
     put("HTTP/1.1 100 Continue\r\n\r\n");

@@ -22,6 +22,8 @@ struct HttpOptions {
 struct Admission {
   std::optional<Response> answer;  // If set, the request goes no further.
   Headers headers;                 // For whatever response it gets.
+  // If set, it gets the socket, as for a WebSocket, and this server forgets the connection.
+  std::function<void(int descriptor, const Request& head)> take_over;
 };
 
 // Each is called on the server's one thread, and must not block.

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "tasks/decider.h"
 #include "tasks/embedder.h"
+#include "tasks/policy/contract.h"
 #include "tasks/reranker.h"
 #include "tasks/sentence_modules.h"
 #include "tasks/speech/transcriber.h"
@@ -22,6 +23,9 @@ Config read_config(const ModelFiles& files) {
 }  // namespace
 
 std::optional<Task> stated_task(const ModelFiles& files) {
+  if (is_policy(files)) {
+    return Task::act;
+  }
   if (files.has(Decider::kConfigFile)) {
     return Task::decide;
   }
@@ -92,9 +96,10 @@ std::unique_ptr<TaskModel> open_task_model(Task task, TaskSource source) {
     case Task::transcribe:
       return std::make_unique<Transcriber>(std::move(source));
     case Task::chat:
+    case Task::act:
       break;
   }
-  fail("a chat model runs on the engine");
+  fail("{} is no TaskModel", words_for(task).model);
 }
 
 }  // namespace sloop

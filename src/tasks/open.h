@@ -44,7 +44,7 @@ struct TaskSource {
   std::unique_ptr<WeightSource> weights;
 };
 
-// Any task but chat. It loads nothing.
+// Any task but chat and act. It loads nothing.
 std::unique_ptr<TaskModel> open_task_model(Task task, TaskSource source);
 
 }  // namespace sloop

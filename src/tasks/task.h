@@ -6,8 +6,8 @@
 
 namespace sloop {
 
-// What a model is for. The engine runs chat models, and a TaskModel each of the others.
-enum class Task : uint8_t { chat, embed, rerank, decide, transcribe };
+// What a model is for. The engine runs chat models, a Policy acts, and a TaskModel does the rest.
+enum class Task : uint8_t { chat, embed, rerank, decide, transcribe, act };
 
 struct TaskWords {
   Task task;
@@ -23,6 +23,7 @@ inline constexpr auto kTasks = std::to_array<TaskWords>({
     {Task::rerank, "rerank", "a reranker", "rerank"},
     {Task::decide, "decide", "a decision model", "decide"},
     {Task::transcribe, "transcribe", "a speech model", "transcribe"},
+    {Task::act, "act", "a robot policy", "serve"},
 });
 
 constexpr const TaskWords& words_for(Task task) {

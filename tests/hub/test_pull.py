@@ -120,6 +120,20 @@ def test_shards_come_from_the_index(hub, pull):
     assert files_in(pull()) == files | shards
 
 
+def test_a_policy_comes_with_its_processors_and_their_statistics(hub, pull):
+    steps = b'{"steps": [{}, {"state_file": "step_1.safetensors"}, {"state_file": "../outside"}]}'
+    files = {
+        "config.json": b'{"type": "pi05", "input_features": {}}',
+        "model.safetensors": WEIGHTS,
+        "policy_preprocessor.json": steps,
+        "policy_postprocessor.json": b'{"steps": []}',
+        "step_1.safetensors": b"statistics",
+    }
+    hub.publish(files | {"train_config.json": b"{}"})
+    assert files_in(pull()) == files
+    assert files_in(pull(env={"HF_HUB_OFFLINE": "1"})) == files
+
+
 def test_revisions(hub, pull):
     first = hub.refs["main"]
     other = hub.publish(NEEDED | {"config.json": b"{}"}, ref="refs/pr/1")

@@ -1,5 +1,4 @@
 import functools
-import json
 
 import numpy as np
 import pytest
@@ -8,20 +7,6 @@ from tools.logits import Reference, random_ids
 from tools.recipes import SMALL, SMALL_VOCABULARY
 
 MEASURED = "measured"
-
-
-@pytest.fixture(scope="session")
-def kernel_sets(sloop):
-    """Gives a device's kernel sets, the fastest first, and skips the test where it has none."""
-    devices = {entry["device"]: entry for entry in json.loads(sloop("devices", "--json").stdout)}
-
-    def of(device):
-        if device != "cpu" and devices[device]["problem"]:
-            pytest.skip(f"no {device} device: {devices[device]['problem']}")
-        assert devices[device]["kernel_sets"]
-        return devices[device]["kernel_sets"]
-
-    return of
 
 
 @pytest.fixture

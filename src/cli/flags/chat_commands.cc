@@ -116,10 +116,12 @@ void add_service_flags(CLI::App& command, Arguments& arguments) {
 
 void add_serve(CLI::App& app, Arguments& arguments) {
   constexpr int kDaySeconds = 24 * 60 * 60;
-  CLI::App& command = *app.add_subcommand("serve", "Answer the OpenAI API over HTTP");
+  CLI::App& command =
+      *app.add_subcommand("serve", "Answer API clients, or a robot, over the network");
   ServeOptions& options = arguments.serve;
   add_text(command, "--host", "H", options.host, "The IPv4 or IPv6 address (127.0.0.1)");
-  add_number<int>(command, "--port", options.port, {0, 65535}, "0 takes any that is free (8088)");
+  add_number<int>(command, "--port", options.port, {0, 65535},
+                  "0 takes any that is free (8088; a robot policy 8000)");
   add_number<int>(command, "--max-queued-requests", arguments.service.serving.queued_requests,
                   {1, 1 << 16}, "Requests that may wait; the next gets a 429 (1024)");
   add_number<int>(command, "--drain-seconds", options.drain_seconds, {0, kDaySeconds},
@@ -131,6 +133,7 @@ void add_serve(CLI::App& app, Arguments& arguments) {
   add_list(command, "--allow-host", "NAME", options.allowed_hosts,
            "A name for a server on loopback, or *; repeatable");
   add_service_flags(command, arguments);
+  add_policy_flags(command, options.contract);
   command.footer("With SLOOP_API_KEY set, every route but /health needs that key.\n" +
                  command.get_footer());
   command.callback([&] { serve(arguments.with_vision(), arguments.service, arguments.serve); });

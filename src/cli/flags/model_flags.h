@@ -6,6 +6,7 @@
 
 #include "cli/flags/kinds.h"
 #include "cli/opened_model.h"
+#include "tasks/policy/contract.h"
 
 namespace sloop::cli {
 
@@ -20,6 +21,7 @@ void add_model_flags(CLI::App& command, OpenOptions& options);
 void add_task_flags(CLI::App& command, OpenOptions& options);
 
 void add_speculation_flags(CLI::App& command, OpenOptions& options, SpeculationMode usual);
+void add_policy_flags(CLI::App& command, ContractOptions& options);
 void add_tokenizer_flag(CLI::App& command, OpenOptions& options);
 void add_vision_flags(CLI::App& command, OpenOptions& options, TowerUse& use);
 

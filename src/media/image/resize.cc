@@ -23,24 +23,34 @@ double cubic(double distance) {
   return x < 2 ? -0.5 * (((x - 5) * x + 8) * x - 4) : 0;
 }
 
+double triangle(double distance) {
+  return std::max(0.0, 1 - std::abs(distance));
+}
+
+struct Filter {
+  double (*weight)(double distance);
+  double reach;  // The distance from which the weight is zero.
+};
+
 // The inputs that one output is a weighted sum of.
 struct Taps {
   int first = 0;
   std::vector<int32_t> weights;
 };
 
-std::vector<Taps> plan_taps(int inputs, int outputs) {
+std::vector<Taps> plan_taps(Filter filter, int inputs, int outputs) {
   const double step = static_cast<double>(inputs) / outputs;
   const double stretch = std::max(step, 1.0);
   std::vector<Taps> plan(outputs);
   std::vector<double> weights;
   for (int output = 0; output < outputs; ++output) {
     const double centre = (output + 0.5) * step;
-    const int first = std::max(0, static_cast<int>(std::lround(centre - 2 * stretch)));
-    const int end = std::min(inputs, static_cast<int>(std::lround(centre + 2 * stretch)));
+    const int first = std::max(0, static_cast<int>(std::lround(centre - filter.reach * stretch)));
+    const int end =
+        std::min(inputs, static_cast<int>(std::lround(centre + filter.reach * stretch)));
     weights.clear();
     for (int input = first; input < end; ++input) {
-      weights.push_back(cubic((input - centre + 0.5) * (1 / stretch)));
+      weights.push_back(filter.weight((input - centre + 0.5) * (1 / stretch)));
     }
     const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
     plan[output].first = first;
@@ -60,8 +70,8 @@ Image blank_image(ImageSize size) {
   return {size, std::vector<uint8_t>(size.pixels() * Image::kChannels)};
 }
 
-Image resize_rows(const Image& image, int width) {
-  const std::vector<Taps> plan = plan_taps(image.size.width, width);
+Image resize_rows(Filter filter, const Image& image, int width) {
+  const std::vector<Taps> plan = plan_taps(filter, image.size.width, width);
   Image resized = blank_image({width, image.size.height});
   uint8_t* next = resized.values.data();
   for (int64_t row = 0; row < image.size.height; ++row) {
@@ -80,12 +90,12 @@ Image resize_rows(const Image& image, int width) {
   return resized;
 }
 
-Image resize_columns(const Image& image, int height) {
+Image resize_columns(Filter filter, const Image& image, int height) {
   const size_t row_values = static_cast<size_t>(image.size.width) * Image::kChannels;
   Image resized = blank_image({image.size.width, height});
   uint8_t* next = resized.values.data();
   std::vector<int32_t> sums(row_values);
-  for (const Taps& taps : plan_taps(image.size.height, height)) {
+  for (const Taps& taps : plan_taps(filter, image.size.height, height)) {
     std::ranges::fill(sums, 0);
     const uint8_t* row = &image.values[taps.first * row_values];
     for (const int32_t weight : taps.weights) {
@@ -99,17 +109,25 @@ Image resize_columns(const Image& image, int height) {
   return resized;
 }
 
+Image resize(Filter filter, const Image& image, ImageSize size) {
+  if (size.width == image.size.width) {
+    return size.height == image.size.height ? image : resize_columns(filter, image, size.height);
+  }
+  Image resized = resize_rows(filter, image, size.width);
+  if (size.height != image.size.height) {
+    resized = resize_columns(filter, resized, size.height);
+  }
+  return resized;
+}
+
 }  // namespace
 
 Image resize_bicubic(const Image& image, ImageSize size) {
-  if (size.width == image.size.width) {
-    return size.height == image.size.height ? image : resize_columns(image, size.height);
-  }
-  Image resized = resize_rows(image, size.width);
-  if (size.height != image.size.height) {
-    resized = resize_columns(resized, size.height);
-  }
-  return resized;
+  return resize({cubic, 2}, image, size);
+}
+
+Image resize_bilinear(const Image& image, ImageSize size) {
+  return resize({triangle, 1}, image, size);
 }
 
 }  // namespace sloop

@@ -1,0 +1,89 @@
+#pragma once
+
+// All that a policy must agree on with its training and its robot, and that its weights do not say.
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/model_files.h"
+#include "models/pi05/runner.h"
+#include "tasks/policy/scaler.h"
+
+namespace sloop {
+
+inline constexpr int kMostViews = 16;
+inline constexpr int kMostHorizon = 1024;
+inline constexpr int kMostFlowSteps = 100;
+inline constexpr int kMostRobotColumns = 1024;
+
+// Whose code prepared the inputs in training.
+enum class Conventions : uint8_t {
+  openpi,
+  lerobot,
+  // Up to 0.4.4, it padded the state before writing it into the prompt, and letterboxed with -3.
+  early_lerobot,
+};
+
+enum class Preset : uint8_t { none, libero, droid, aloha };
+
+// What the previous chunk does for the next.
+enum class Overlap : uint8_t { off, warm_start, real_time };
+
+// How the weight of the previous chunk falls in real-time chunking, after the rows that will have
+// run by the time that the reply comes.
+enum class Fade : uint8_t { at_once, never, linear, exponential };
+
+struct ChunkingSettings {
+  Fade fade = Fade::linear;
+  int rows = 10;  // The weight is zero from here on.
+  double strongest = 10;
+};
+
+// What the user states. The rest comes from the checkpoint or the preset.
+struct ContractOptions {
+  Preset preset = Preset::none;
+  std::vector<std::string> image_keys;
+  std::vector<std::string> state_keys;
+  std::optional<std::string> prompt_key;
+  std::optional<std::string> statistics_file;  // openpi's norm_stats.json.
+  std::optional<int> action_width;
+  std::optional<bool> writes_state;
+  std::optional<std::vector<int>> delta_columns;
+  std::optional<int> horizon;
+  std::optional<int> steps;
+  bool early_lerobot = false;
+  Overlap overlap = Overlap::off;
+  std::optional<int> executed_rows;
+
+  bool operator==(const ContractOptions&) const = default;
+};
+
+struct Contract {
+  Conventions conventions = Conventions::lerobot;
+  std::vector<std::string> image_keys;  // In the network's order.
+  std::vector<std::string> state_keys;  // Their values are joined.
+  std::string prompt_key = "prompt";
+  std::string tokenizer = "google/paligemma-3b-pt-224";  // What it was trained with.
+  std::string statistics_origin;
+  Scaler state;
+  Scaler actions;
+  bool writes_state = true;        // Into the prompt.
+  int padded_state_width = 0;      // Zeros fill the written state up to this.
+  std::vector<int> delta_columns;  // The network gives these less the state.
+  bool adapts_aloha = false;
+  FlowSettings flow;
+  Overlap overlap = Overlap::off;
+  std::optional<int> executed_rows;  // Between two calls, unless an observation says.
+  ChunkingSettings chunking;
+};
+
+// Whether the folder is a robot policy's, of any family.
+bool is_policy(const ModelFiles& files);
+
+// Fails for whatever is missing or not implemented, naming the flag that would settle it.
+Contract resolve_contract(const std::filesystem::path& folder, const ContractOptions& options);
+
+}  // namespace sloop

@@ -1,0 +1,53 @@
+// Any message from a robot is refused with an Error, or gives frames and numbers that are in range.
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <cstdlib>
+#include <functional>
+#include <string_view>
+#include <vector>
+
+#include "base/error.h"
+#include "server/openpi/message.h"
+#include "tasks/policy/frames.h"
+
+namespace {
+
+void unless_refused(const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const sloop::Error&) {
+    // Refused.
+  }
+}
+
+void check_frame(const sloop::Observation& observation, sloop::Conventions conventions) {
+  constexpr int kSide = 7;
+  std::vector<float> square(size_t{3} * kSide * kSide, NAN);
+  sloop::letterbox(observation, "image", conventions, kSide, square);
+  if (!std::ranges::all_of(square, [](float value) { return std::abs(value) <= 1.001F; })) {
+    std::abort();
+  }
+}
+
+void check_state(const sloop::Observation& observation) {
+  const std::vector<double> state = observation.numbers("state", 8);
+  if (state.size() > 8 ||
+      std::ranges::any_of(state, [](double value) { return std::isnan(value); })) {
+    std::abort();
+  }
+}
+
+}  // namespace
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  unless_refused([&] {
+    const sloop::server::openpi::ObservationMessage message(
+        {reinterpret_cast<const char*>(data), size});
+    unless_refused([&] { check_frame(message.observation(), sloop::Conventions::openpi); });
+    unless_refused([&] { check_frame(message.observation(), sloop::Conventions::lerobot); });
+    check_state(message.observation());
+  });
+  return 0;
+}
