@@ -11,6 +11,7 @@ add_library(sloop_cli OBJECT
   batch_lines.cc
   batch_progress.cc
   bench.cc
+  bench_policy.cc
   bench_report.cc
   cache_flags.cc
   calibration.cc
@@ -27,6 +28,8 @@ add_library(sloop_cli OBJECT
   long_progress.cc
   npy_writer.cc
   opened_model.cc
+  policy_loading.cc
+  profile_report.cc
   pull.cc
   reply.cc
   retrieval.cc
@@ -45,7 +48,8 @@ target_link_libraries(sloop_cli PRIVATE
   nlohmann_json::nlohmann_json PkgConfig::LIBEDIT simdjson::simdjson)
 set_source_files_properties(convert.cc PROPERTIES COMPILE_DEFINITIONS SLOOP_VERSION="${PROJECT_VERSION}")
 # These run once, and their libraries take far longer to compile when optimised.
-set_source_files_properties(bench_report.cc devices.cc eval.cc inspect.cc PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(bench_policy.cc bench_report.cc devices.cc eval.cc inspect.cc
+  profile_report.cc PROPERTIES COMPILE_OPTIONS -O0)
 
 sloop_unite_folders(sloop_cli)
 

@@ -10,10 +10,14 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/loading.h"
+#include "cli/policy_loading.h"
+#include "cli/task_loading.h"
 #include "engine/stopwatch.h"
 
 namespace sloop::cli {
 namespace {
+
+constexpr int kUsualRuns = 3;
 
 std::vector<BenchWorkload> parse_workloads(const std::string& names) {
   std::vector<BenchWorkload> workloads;
@@ -77,7 +81,7 @@ void load_and_measure(const OpenedModel& opened, const BenchOptions& options, Be
   report.load_seconds = stopwatch.seconds();
   for (BenchRow& row : report.rows) {
     if (row.skipped.empty()) {
-      row.result = run_workload(*runner, row.workload, options.runs);
+      row.result = run_workload(*runner, row.workload, options.runs.value_or(kUsualRuns));
       write_notice(
           fmt::format("{}: {:.1f} tok/s", row.workload.name, row.result.tokens_per_second));
       if (options.profile && row.workload.turn_tokens == 0) {
@@ -104,6 +108,14 @@ void bench(OpenOptions open_options, const BenchOptions& options, bool json) {
   if (options.workloads) {
     workloads = parse_workloads(*options.workloads);
   }
+  if (find_task(open_options) == Task::act) {
+    return bench_policy(open_options, options, json);
+  }
+  refuse_policy_flags(options.contract);
+  if (options.prompt_tokens || options.frame_width || options.frame_height ||
+      !open_options.tokenizer.empty()) {
+    fail("--prompt-tokens, --tokenizer and a frame's size are for a robot policy; use --workloads");
+  }
   const OpenedModel opened = open_model(open_options, TextUse::token_ids);
   Backend& backend = opened.model().backend();
   BenchReport report{.model_name = open_options.model,
@@ -117,8 +129,8 @@ void bench(OpenOptions open_options, const BenchOptions& options, bool json) {
   report.plan = plan_rows(opened, report.rows);
   load_and_measure(opened, options, report);
   // Last, so that its buffer takes the place of the caches and is in no figure of memory.
-  report.read_bytes_per_second = backend.measure_read_rate();
-  report.operations_per_second = options.profile ? backend.measure_product_rate() : 0;
+  report.rates.read_bytes_per_second = backend.measure_read_rate();
+  report.rates.operations_per_second = options.profile ? backend.measure_product_rate() : 0;
   write_result(json ? as_json(report) : as_table(report));
 }
 

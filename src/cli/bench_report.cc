@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "cli/console.h"
@@ -14,7 +13,7 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 double share_of_bandwidth(const BenchRow& row, const BenchReport& report) {
-  return row.result.bytes_per_second / report.read_bytes_per_second;
+  return row.result.bytes_per_second / report.rates.read_bytes_per_second;
 }
 
 double first_token_ms(const BenchRow& row) {
@@ -55,28 +54,6 @@ std::string routing_table(const BenchReport& report) {
                                      "busiest load", "choices repeated", lines);
 }
 
-// The time that the tighter of the device's two limits would allow, over the time taken.
-double share_of_ceiling(const OpProfile& op, const BenchReport& report) {
-  const double reading = op.cost.bytes / report.read_bytes_per_second;
-  const double multiplying =
-      report.operations_per_second > 0 ? op.cost.operations / report.operations_per_second : 0;
-  return std::max(reading, multiplying) / op.seconds;
-}
-
-std::string profile_table(const BenchRow& row, const BenchReport& report) {
-  std::string text = fmt::format("\n{:<24} {:>6} {:>10} {:>10} {:>10} {:>17}\n", row.workload.name,
-                                 "calls", "ms", "MB", "GFLOP", "share of ceiling");
-  for (const OpProfile& op : row.profile) {
-    text += fmt::format("{:<24} {:>6} {:>10.3f}", op.name, op.calls, 1e3 * op.seconds);
-    if (op.cost.bytes > 0) {
-      text += fmt::format(" {:>10.1f} {:>10.2f} {:>16.1f}%", op.cost.bytes / 1e6,
-                          op.cost.operations / 1e9, 100 * share_of_ceiling(op, report));
-    }
-    text += '\n';
-  }
-  return text;
-}
-
 Json row_as_json(const BenchRow& row, const BenchReport& report) {
   Json json = {{"name", row.workload.name},
                {"sequences", row.workload.sequences},
@@ -109,13 +86,8 @@ Json row_as_json(const BenchRow& row, const BenchReport& report) {
                        {"busiest_load", routing->busiest_load},
                        {"choices_repeated", routing->repeated}};
   }
-  for (const OpProfile& op : row.profile) {
-    json["profile"].push_back({{"op", op.name},
-                               {"calls", op.calls},
-                               {"ms", 1e3 * op.seconds},
-                               {"bytes", op.cost.bytes},
-                               {"flops", op.cost.operations},
-                               {"share_of_ceiling", share_of_ceiling(op, report)}});
+  if (!row.profile.empty()) {
+    json["profile"] = profile_as_json(row.profile, report.rates);
   }
   return json;
 }
@@ -129,10 +101,10 @@ std::string as_table(const BenchReport& report) {
                   report.random_weights ? "random " : "", name_of(report.model.format),
                   name_of(report.plan.options.kv_format), report.load_seconds);
   text += fmt::format("device: {} ({}), reads {:.1f} GB/s", report.device.name,
-                      report.device.detail, report.read_bytes_per_second / 1e9);
-  if (report.operations_per_second > 0) {
-    text +=
-        fmt::format(", multiplies at {:.0f} TFLOP/s in BF16", report.operations_per_second / 1e12);
+                      report.device.detail, report.rates.read_bytes_per_second / 1e9);
+  if (report.rates.operations_per_second > 0) {
+    text += fmt::format(", multiplies at {:.0f} TFLOP/s in BF16",
+                        report.rates.operations_per_second / 1e12);
   }
   text += fmt::format("\nplan:   {}\nmemory: ", report.plan.describe());
   if (const auto bytes = report.device_bytes_in_use) {
@@ -146,7 +118,7 @@ std::string as_table(const BenchReport& report) {
   }
   text += routing_table(report);
   for (const BenchRow& row : report.rows) {
-    text += row.profile.empty() ? "" : profile_table(row, report);
+    text += row.profile.empty() ? "" : profile_table(row.workload.name, row.profile, report.rates);
   }
   if (report.random_weights && report.plan.options.speculation.mode != SpeculationMode::off) {
     text += "\nRandom weights show what a round costs, and nothing about acceptance.\n";
@@ -171,7 +143,7 @@ std::string as_json(const BenchReport& report) {
        {{"kind", report.device.kind},
         {"name", report.device.name},
         {"detail", report.device.detail},
-        {"read_gb_per_second", report.read_bytes_per_second / 1e9}}},
+        {"read_gb_per_second", report.rates.read_bytes_per_second / 1e9}}},
       {"memory",
        {{"planned_bytes", plan.total_bytes()},
         {"weight_bytes", plan.weight_bytes},
@@ -181,8 +153,8 @@ std::string as_json(const BenchReport& report) {
         {"scratch_bytes", plan.scratch_bytes},
         {"peak_host_bytes", report.peak_host_bytes}}},
   };
-  if (report.operations_per_second > 0) {
-    json["device"]["bf16_tflops"] = report.operations_per_second / 1e12;
+  if (report.rates.operations_per_second > 0) {
+    json["device"]["bf16_tflops"] = report.rates.operations_per_second / 1e12;
   }
   if (report.device_bytes_in_use) {
     json["memory"]["device_bytes_in_use"] = *report.device_bytes_in_use;

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "cli/profile_report.h"
 #include "engine/bench.h"
-#include "engine/profile/profile.h"
 
 namespace sloop::cli {
 
@@ -24,8 +24,7 @@ struct BenchReport {
   DeviceInfo device;
   MemoryPlan plan;
   double load_seconds = 0;
-  double read_bytes_per_second = 0;
-  double operations_per_second = 0;           // Of the matrix units. 0 if not measured.
+  DeviceRates rates;
   std::optional<size_t> device_bytes_in_use;  // By all processes. Empty on the CPU.
   size_t peak_host_bytes = 0;
   std::vector<BenchRow> rows;

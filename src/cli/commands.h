@@ -75,8 +75,13 @@ struct EvalOptions {
 
 struct BenchOptions {
   std::optional<std::string> workloads;  // Names with commas between them.
-  int runs = 3;
+  std::optional<int> runs;
   bool profile = false;
+  // Of a robot policy.
+  ContractOptions contract;
+  std::optional<int> prompt_tokens;
+  std::optional<int> frame_width;  // Empty: the network's own, like the height.
+  std::optional<int> frame_height;
 };
 
 // Returns the exit status, since a reply that Ctrl-C ends is neither a success nor an error.
@@ -94,6 +99,8 @@ void logits(OpenOptions open_options, const LogitsOptions& options);
 void eval(const OpenOptions& open_options, const EvalOptions& options, bool json);
 void tokenize(const std::string& model, bool random_weights);
 void bench(OpenOptions open_options, const BenchOptions& options, bool json);
+// What bench() does with a robot policy.
+void bench_policy(const OpenOptions& open_options, const BenchOptions& options, bool json);
 void tune(OpenOptions open_options, int most_rows);
 void devices(bool json);
 

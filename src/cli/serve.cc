@@ -3,9 +3,9 @@
 #include <csignal>
 #include <cstdlib>
 
-#include "base/error.h"
 #include "cli/console.h"
 #include "cli/interrupt.h"
+#include "cli/policy_loading.h"
 
 namespace sloop::cli {
 namespace {
@@ -43,8 +43,8 @@ void serve(const OpenOptions& open_options, const ServiceOptions& service_option
            const ServeOptions& options) {
   const std::vector<WantedModel> models = list_wanted_models(open_options, service_options);
   const bool is_policy = models.size() == 1 && models.front().task == Task::act;
-  if (!is_policy && options.contract != ContractOptions()) {
-    fail("--preset, --image-keys and the other flags for robots need a policy as the one model");
+  if (!is_policy) {
+    refuse_policy_flags(options.contract);
   }
   const int port = options.port.value_or(is_policy ? kOpenPiPort : kUsualPort);
   // Now, so that a port in use is reported before the model loads.

@@ -5,10 +5,15 @@
 #include "cli/commands.h"
 #include "server/access.h"
 #include "server/http_server.h"
+#include "tasks/policy/policy.h"
 
 namespace sloop::cli {
 
-// Loads a robot policy, and speaks OpenPI's protocol until a signal comes.
+// Speaks OpenPI's protocol until `meanwhile` returns.
+void serve_robots(Policy& policy, server::HttpServer& http, const server::AccessRules& rules,
+                  std::chrono::seconds client_timeout, const std::function<void()>& meanwhile);
+
+// Loads a robot policy, and does that until a signal comes.
 void serve_policy(const OpenOptions& open_options, const ServeOptions& options,
                   server::HttpServer& http, const server::AccessRules& rules);
 

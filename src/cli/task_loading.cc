@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "base/ascii.h"
 #include "base/error.h"
 #include "cli/console.h"
 #include "cli/download_display.h"
@@ -31,9 +32,16 @@ LoadProgress loading_progress(ProgressBar& bar) {
   };
 }
 
+bool is_policy_shape(const std::string& name) {
+  return lower_case(name) == kPolicyShape && !is_local(name);
+}
+
 Task find_task(const OpenOptions& options) {
   const std::string& name = options.model;
-  // A shape or a bare config file is a language model's. So is what opening will refuse.
+  if (is_policy_shape(name)) {
+    return Task::act;
+  }
+  // Another shape, or a bare config file, is a language model's. So is what opening will refuse.
   if (is_local(name) ? !is_checkpoint(name) : name.find('/') == std::string::npos) {
     return Task::chat;
   }

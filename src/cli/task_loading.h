@@ -18,6 +18,10 @@ namespace sloop::cli {
 std::filesystem::path fetch_parts(const std::string& name, hub::Parts parts);
 LoadProgress loading_progress(ProgressBar& bar);
 
+// The built-in shape of a robot policy, for random weights. A folder of that name comes first.
+inline constexpr const char* kPolicyShape = "pi0.5";
+bool is_policy_shape(const std::string& name);
+
 // It may download the model's small files.
 Task find_task(const OpenOptions& options);
 

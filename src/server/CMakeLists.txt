@@ -38,6 +38,7 @@ sloop_library(server
     openai/routes.cc
     openpi/dialogue.cc
     openpi/message.cc
+    openpi/timing.cc
     responses/freeform_input.cc
     responses/items.cc
     responses/replies.cc

@@ -532,6 +532,10 @@ std::string HttpServer::url() const {
                      listener_->endpoint.port());
 }
 
+uint16_t HttpServer::port() const {
+  return listener_->endpoint.port();
+}
+
 bool HttpServer::is_loopback() const {
   return listener_->endpoint.address().is_loopback();
 }

@@ -45,6 +45,7 @@ class HttpServer {
 
   // Such as "http://[::1]:8088".
   [[nodiscard]] std::string url() const;
+  [[nodiscard]] uint16_t port() const;
   [[nodiscard]] bool is_loopback() const;
 
   // Serves on a thread of its own until `meanwhile` returns, then closes every connection. Once.

@@ -136,8 +136,30 @@ def test_flags_that_do_not_fit(refusal, policy_folder, name, flags, words):
     assert words in refusal(policy_folder(name), *flags.split())
 
 
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("--prompt-tokens 3", "--prompt-tokens must be from"),
+        ("--prompt-tokens 101", "to 100 for this policy"),
+        ("--workloads c8", "--workloads is for a language model"),
+        ("--random-weights", "name the shape pi0.5"),
+        ("--overlap warm-start", "give --executed-actions"),
+        ("--image-keys a,b,c --frame-width 4096 --frame-height 4096", "over the limit"),
+    ],
+)
+def test_a_benchmark_that_cannot_run(refusal, policy_folder, flags, words):
+    assert words in refusal(policy_folder("quantiles"), *flags.split(), command="bench")
+
+
+def test_the_built_in_shape(refusal):
+    assert "add --random-weights" in refusal("PI0.5")
+    assert "for trained weights" in refusal("pi0.5", "--random-weights", "--norm-stats", "a.json")
+
+
 def test_policies_and_other_models_do_not_mix(refusal, policy_folder, tiny_checkpoint):
     policy, chat = policy_folder("quantiles"), tiny_checkpoint("llama")
     assert "is a robot policy and cannot chat" in refusal(policy, "--prompt", "Hi", command="run")
     assert "needs a sloop serve of its own" in refusal(policy, chat)
     assert "need a policy" in refusal(chat, "--preset", "libero")
+    assert "need a policy" in refusal(chat, "--flow-steps", 1, command="bench")
+    assert "for a robot policy" in refusal(chat, "--prompt-tokens", 9, command="bench")

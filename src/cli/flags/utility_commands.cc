@@ -88,16 +88,24 @@ void add_tokenize(CLI::App& app, Arguments& arguments) {
 }
 
 void add_bench(CLI::App& app, Arguments& arguments) {
+  constexpr int kMostFrameSide = 4096;
   CLI::App& command = *app.add_subcommand("bench", "Measure speed and memory");
   BenchOptions& options = arguments.bench;
   add_text(command, "--workloads", "LIST", options.workloads,
            "Such as prefill512,decode@8k,c8 (those that suit the device)");
   add_number<int>(command, "--runs", options.runs, {1, 1000},
-                  "Timed runs after the warm-up; the median counts (3)");
+                  "Timed runs after the warm-up (3; of a robot policy on a GPU, 200)");
   command.add_flag("--profile", options.profile, "Break each workload's time down by op");
   command.add_flag("--json", arguments.json, "Print JSON in place of the table");
   add_speculation_flags(command, arguments.open, SpeculationMode::off);
   add_model_flags(command, arguments.open);
+  add_tokenizer_flag(command, arguments.open);
+  add_policy_flags(command, options.contract);
+  add_number<int>(command, "--prompt-tokens", options.prompt_tokens, {1, kMostTokens},
+                  "The length of the prompt, with the state (that of a short task)");
+  add_number<int>(command, "--frame-width", options.frame_width, {1, kMostFrameSide},
+                  "Pixels, as the robot sends them (the network's)");
+  add_number<int>(command, "--frame-height", options.frame_height, {1, kMostFrameSide}, "The same");
   command.callback([&] { bench(arguments.open, arguments.bench, arguments.json); });
 }
 

@@ -45,6 +45,35 @@ void add_calls(OpProfile& profile, ProfilingBackend& backend, const Calls& calls
   profile.seconds += backend.time(calls);
 }
 
+class Tally {
+ public:
+  void add(ProfilingBackend& backend, const Calls& calls) {
+    add_calls(whole_, backend, calls);
+    std::map<std::string, Calls> groups;
+    for (const OpCall& call : calls) {
+      groups[call.name].push_back(call);
+    }
+    for (const auto& [name, group] : groups) {
+      by_name_[name].name = name;
+      add_calls(by_name_[name], backend, group);
+    }
+  }
+
+  [[nodiscard]] std::vector<OpProfile> slowest_first() const {
+    std::vector<OpProfile> profiles;
+    for (const auto& [name, profile] : by_name_) {
+      profiles.push_back(profile);
+    }
+    std::ranges::sort(profiles, std::greater(), &OpProfile::seconds);
+    profiles.push_back(whole_);
+    return profiles;
+  }
+
+ private:
+  std::map<std::string, OpProfile> by_name_;
+  OpProfile whole_ = {.name = "all together"};
+};
+
 Tuning tune_step(ProfilingBackend& backend, const Calls& calls) {
   // A smaller gain may be noise.
   constexpr double kLeastGain = 0.005;
@@ -85,28 +114,20 @@ Tuning tune_step(ProfilingBackend& backend, const Calls& calls) {
 
 }  // namespace
 
+std::vector<OpProfile> profile_work(ProfilingBackend& backend, const std::function<void()>& work) {
+  backend.keep_calls(true);
+  work();
+  backend.keep_calls(false);
+  Tally tally;
+  tally.add(backend, backend.take_calls());
+  return tally.slowest_first();
+}
+
 std::vector<OpProfile> profile_workload(Runner& runner, ProfilingBackend& backend,
                                         const BenchWorkload& workload) {
-  std::map<std::string, OpProfile> by_name;
-  OpProfile whole = {.name = "all together"};
-  visit_steps(runner, backend, workload, [&](const Calls& calls) {
-    add_calls(whole, backend, calls);
-    std::map<std::string, Calls> groups;
-    for (const OpCall& call : calls) {
-      groups[call.name].push_back(call);
-    }
-    for (const auto& [name, group] : groups) {
-      by_name[name].name = name;
-      add_calls(by_name[name], backend, group);
-    }
-  });
-  std::vector<OpProfile> profiles;
-  for (const auto& [name, profile] : by_name) {
-    profiles.push_back(profile);
-  }
-  std::ranges::sort(profiles, std::greater(), &OpProfile::seconds);
-  profiles.push_back(whole);
-  return profiles;
+  Tally tally;
+  visit_steps(runner, backend, workload, [&](const Calls& calls) { tally.add(backend, calls); });
+  return tally.slowest_first();
 }
 
 Tuning tune_workload(Runner& runner, ProfilingBackend& backend, const BenchWorkload& workload) {

@@ -18,9 +18,12 @@ struct OpProfile {
   OpCost cost;
 };
 
-// Of a decode workload's middle step, or else of the whole prompt. Each op's calls are timed apart
-// from the other ops, so the parts need not add up to the whole, which comes last.
-// The runner's model must be on `backend`.
+// Each op's calls are timed apart from the other ops, so the parts need not add up to the whole,
+// which comes last.
+std::vector<OpProfile> profile_work(ProfilingBackend& backend, const std::function<void()>& work);
+
+// The same, of a decode workload's middle step, or else of the whole prompt. The runner's model
+// must be on `backend`.
 std::vector<OpProfile> profile_workload(Runner& runner, ProfilingBackend& backend,
                                         const BenchWorkload& workload);
 

@@ -16,18 +16,19 @@ static_assert(kTextRowMultiple <= kPageTokens);
 
 }  // namespace
 
-Pi05Runner::Pi05Runner(Backend& backend, const SafetensorsWeights& weights,
+Pi05Runner::Pi05Runner(Backend& backend, const Pi05Weights& weights,
                        std::optional<WeightFormat> format, const FlowSettings& settings)
     : backend_(backend),
-      shape_(weights.tensors()),
+      shape_(weights.shape),
       settings_(settings),
       limits_{.prompt_rows = std::max(padded_rows(settings.most_tokens), settings.horizon),
               .sequences = std::max(settings.views, 2),
               .outputs = 1,
               .context_tokens = sequence_pages() * kPageTokens},
-      modulations_(compute_modulations(shape_, {weights, shape_.time_mlp, shape_.expert.hidden,
-                                                flow_times(settings.steps), settings.periods})),
-      encoder_(backend, weights, format, [this](ModelBuilder& builder) {
+      modulations_(
+          compute_modulations(shape_, {*weights.source, shape_.time_mlp, shape_.expert.hidden,
+                                       flow_times(settings.steps), settings.periods})),
+      encoder_(backend, *weights.source, format, [this](ModelBuilder& builder) {
         return std::make_unique<Pi05>(shape_, modulations_, builder);
       }) {}
 

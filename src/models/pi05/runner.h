@@ -10,7 +10,7 @@
 #include "models/encoders/encoder.h"
 #include "models/pi05/flow.h"
 #include "models/pi05/pi05.h"
-#include "weights/safetensors_weights.h"
+#include "models/pi05/weights.h"
 
 namespace sloop {
 
@@ -34,8 +34,8 @@ struct FlowInput {
 // Runs a whole observation as one recording. The back end and the weights must outlive it.
 class Pi05Runner {
  public:
-  Pi05Runner(Backend& backend, const SafetensorsWeights& weights,
-             std::optional<WeightFormat> format, const FlowSettings& settings);
+  Pi05Runner(Backend& backend, const Pi05Weights& weights, std::optional<WeightFormat> format,
+             const FlowSettings& settings);
 
   [[nodiscard]] const Pi05Shape& shape() const { return shape_; }
   [[nodiscard]] const ModelInfo& info() const { return encoder_.info(); }

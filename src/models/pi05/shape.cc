@@ -50,6 +50,20 @@ bool is_head_size(int size) {
 
 }  // namespace
 
+Pi05Shape::Pi05Shape()
+    : vision{.prefix = "vision.", .layers = 27, .hidden = 1152, .mlp_width = 4304},
+      backbone{.prefix = "backbone.", .layers = 18, .hidden = 2048, .mlp_width = 16384},
+      expert{.prefix = "expert.", .layers = 18, .hidden = 1024, .mlp_width = 4096},
+      vision_heads{.query_heads = kSiglipHeads, .kv_heads = kSiglipHeads, .head_size = 72},
+      heads{.query_heads = 8, .kv_heads = 1, .head_size = 256},
+      projector("projector"),
+      table("table"),
+      time_mlp("time_mlp"),
+      patch_side(14),
+      patches_across(16),
+      vocabulary(257152),
+      action_width(32) {}
+
 Pi05Shape::Pi05Shape(const SafetensorsFolder& tensors)
     : root(tensors.has("model.action_in_proj.weight") ? "model." : "") {
   const std::string paligemma = root + "paligemma_with_expert.paligemma.";

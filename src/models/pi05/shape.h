@@ -18,6 +18,8 @@ struct StackShape {
 // The sizes and names of a pi0.5 checkpoint. Its config only names a variant, so they come from the
 // tensors.
 struct Pi05Shape {
+  // That of the published checkpoints.
+  Pi05Shape();
   explicit Pi05Shape(const SafetensorsFolder& tensors);
 
   [[nodiscard]] int image_side() const { return patches_across * patch_side; }

@@ -81,6 +81,7 @@ nlohmann::ordered_json describe(const Policy& policy) {
   nlohmann::ordered_json metadata = {
       {"policy", "pi05"},
       {"weights", name_of(policy.runner().info().format)},
+      {"random_weights", policy.has_random_weights()},
       {"conventions", kConventions.at(static_cast<size_t>(contract.conventions))},
       {"image_keys", contract.image_keys},
       {"image_side", shape.image_side()},

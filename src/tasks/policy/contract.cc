@@ -24,10 +24,8 @@ Config read_policy_config(const fs::path& folder) {
   return {fs::exists(path) ? read_text_file(path) : "{}", path};
 }
 
-void take_openpi_conventions(const fs::path& folder, const ContractOptions& options,
-                             Contract& contract) {
+void take_openpi_conventions(const ContractOptions& options, Contract& contract) {
   contract.conventions = Conventions::openpi;
-  read_openpi_statistics(folder, options, contract);
   if (const std::optional<RobotPreset> preset = find_preset(options.preset)) {
     contract.flow.horizon = preset->horizon;
     contract.writes_state = preset->writes_state;
@@ -136,10 +134,28 @@ Contract resolve_contract(const fs::path& folder, const ContractOptions& options
       contract.padded_state_width = config.integer("max_state_dim", {1, kMostRobotColumns}, 32);
     }
   } else {
-    take_openpi_conventions(folder, options, contract);
+    read_openpi_statistics(folder, options, contract);
+    take_openpi_conventions(options, contract);
     contract.flow.horizon =
         config.integer("action_horizon", {1, kMostHorizon}, contract.flow.horizon);
   }
+  take_options(options, contract);
+  check_contract(contract, options);
+  return contract;
+}
+
+Contract made_up_contract(ContractOptions options) {
+  if (options.statistics_file) {
+    fail("--norm-stats is for trained weights");
+  }
+  if (options.preset == Preset::none) {
+    options.preset = Preset::libero;
+  }
+  const RobotPreset robot = find_preset(options.preset).value();
+  Contract contract{.statistics_origin = "random weights",
+                    .state = Scaler::identity(robot.state_width),
+                    .actions = Scaler::identity(options.action_width.value_or(robot.action_width))};
+  take_openpi_conventions(options, contract);
   take_options(options, contract);
   check_contract(contract, options);
   return contract;

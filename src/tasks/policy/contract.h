@@ -86,4 +86,7 @@ bool is_policy(const ModelFiles& files);
 // Fails for whatever is missing or not implemented, naming the flag that would settle it.
 Contract resolve_contract(const std::filesystem::path& folder, const ContractOptions& options);
 
+// For random weights: the preset's, or else LIBERO's, with statistics that change nothing.
+Contract made_up_contract(ContractOptions options);
+
 }  // namespace sloop

@@ -13,12 +13,12 @@
 
 namespace sloop {
 
-Policy::Policy(std::unique_ptr<Backend> backend, const std::filesystem::path& folder,
+Policy::Policy(std::unique_ptr<Backend> backend, Pi05Weights weights,
                std::optional<WeightFormat> format, Contract contract, PromptWriter prompts)
     : backend_(std::move(backend)),
       contract_(std::move(contract)),
       prompts_(std::move(prompts)),
-      weights_(folder),
+      weights_(std::move(weights)),
       runner_(*backend_, weights_, format, contract_.flow) {
   const Pi05Shape& shape = runner_.shape();
   if (contract_.actions.width() > shape.action_width) {

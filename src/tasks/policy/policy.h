@@ -1,6 +1,5 @@
 #pragma once
 
-#include <filesystem>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -23,11 +22,13 @@ struct ActionChunk {
 class Policy {
  public:
   // Checks every file, and loads nothing.
-  Policy(std::unique_ptr<Backend> backend, const std::filesystem::path& folder,
-         std::optional<WeightFormat> format, Contract contract, PromptWriter prompts);
+  Policy(std::unique_ptr<Backend> backend, Pi05Weights weights, std::optional<WeightFormat> format,
+         Contract contract, PromptWriter prompts);
 
   [[nodiscard]] const Contract& contract() const { return contract_; }
   [[nodiscard]] const Pi05Runner& runner() const { return runner_; }
+  [[nodiscard]] Backend& backend() const { return *backend_; }
+  [[nodiscard]] bool has_random_weights() const { return weights_.is_random; }
   [[nodiscard]] bool on_gpu() const { return backend_->info().kind != "cpu"; }
   void load(const LoadProgress& progress) { runner_.load(progress); }
 
@@ -47,7 +48,7 @@ class Policy {
   std::unique_ptr<Backend> backend_;
   Contract contract_;
   PromptWriter prompts_;
-  SafetensorsWeights weights_;
+  Pi05Weights weights_;
   Pi05Runner runner_;
 };
 

@@ -84,6 +84,17 @@ PromptWriter::PromptWriter(const fs::path& tokenizer) {
   encode_ = [pieces](std::string_view text) { return pieces->EncodeAsIds(text); };
 }
 
+PromptWriter PromptWriter::plain_bytes(int vocabulary) {
+  PromptWriter writer;
+  writer.vocabulary_ = vocabulary;
+  writer.encode_ = [](std::string_view text) {
+    std::vector<int32_t> tokens(text.size());
+    std::ranges::transform(text, tokens.begin(), [](unsigned char byte) { return byte; });
+    return tokens;
+  };
+  return writer;
+}
+
 bool PromptWriter::is_in(const fs::path& folder) {
   return fs::exists(tokenizer_file(folder));
 }

@@ -18,6 +18,8 @@ class PromptWriter {
   // Takes a SentencePiece model, a tokenizer.json, or a folder with either.
   explicit PromptWriter(const std::filesystem::path& tokenizer);
 
+  // For random weights: each byte is its own id.
+  static PromptWriter plain_bytes(int vocabulary);
   // Whether the folder holds a tokenizer.
   static bool is_in(const std::filesystem::path& folder);
 
@@ -27,6 +29,8 @@ class PromptWriter {
                                            std::optional<std::span<const double>> state) const;
 
  private:
+  PromptWriter() = default;
+
   std::function<std::vector<int32_t>(std::string_view)> encode_;
   int32_t opening_token_ = 0;
   int vocabulary_ = 0;

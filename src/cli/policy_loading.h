@@ -1,0 +1,16 @@
+#pragma once
+
+#include <memory>
+
+#include "cli/opened_model.h"
+#include "tasks/policy/policy.h"
+
+namespace sloop::cli {
+
+// Downloads what is missing, loads it, and prints the contract.
+std::unique_ptr<Policy> start_policy(const OpenOptions& options, const ContractOptions& stated);
+
+// For a model that is no policy: fails if any was given.
+void refuse_policy_flags(const ContractOptions& stated);
+
+}  // namespace sloop::cli
