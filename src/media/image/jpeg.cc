@@ -69,7 +69,8 @@ class JpegReader {
   static void count_scans(j_common_ptr state) {
     JpegReader& reader = of(state);
     if (reader.state_.input_scan_number > kMaxJpegScans) {
-      fmt::format_to(reader.message_.data(), "it has more than {} scans", kMaxJpegScans);
+      std::snprintf(reader.message_.data(), reader.message_.size(), "it has more than %d scans",
+                    kMaxJpegScans);
       std::longjmp(reader.failure_, 1);
     }
   }
