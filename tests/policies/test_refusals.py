@@ -46,6 +46,13 @@ def test_an_option_that_is_not_implemented(refusal, policy_copy, key, value):
     assert f"{key} is {json.dumps(value)}, but" in refusal(folder)
 
 
+def test_a_camera_of_a_misspelt_type(refusal, policy_copy):
+    folder = policy_copy("quantiles")
+    config = folder / "config.json"
+    config.write_text(config.read_text().replace('"VISUAL"', '"Visual"', 1))
+    assert 'observation.images.wrist.type is "Visual", but a feature' in refusal(folder)
+
+
 @pytest.mark.parametrize(
     ("change", "words"),
     [
@@ -56,6 +63,7 @@ def test_an_option_that_is_not_implemented(refusal, policy_copy, key, value):
         (lambda steps: steps.pop(4), "has no pi05_prepare_state"),
         (lambda steps: steps[3]["config"]["norm_map"].update(VISUAL="MEAN_STD"), "images"),
         (lambda steps: steps[3]["config"]["norm_map"].update(STATE="QUANTILE10"), "state.q10"),
+        (lambda steps: steps[3]["config"].update(norm_map={"state": "MIN_MAX"}), "type is one of"),
     ],
 )
 def test_a_processor_that_cannot_be_followed(refusal, policy_copy, change, words):

@@ -28,13 +28,23 @@ Config read_settings(const fs::path& path) {
   return {read_text_file(path, kMaxConfigBytes), path};
 }
 
+// A misspelt one would drop a camera, or leave a feature unnormalised.
+void check_feature_type(const Config& section, const char* key, const std::string& type) {
+  const std::set<std::string> types = {"ACTION", "ENV", "LANGUAGE", "REWARD", "STATE", "VISUAL"};
+  if (!types.contains(type)) {
+    section.refuse(key, fmt::format("a feature's type is one of {}", fmt::join(types, ", ")));
+  }
+}
+
 std::vector<std::string> cameras_in_order(const fs::path& path, const Config& features) {
   std::vector<std::string> cameras;
   const auto ordered = nlohmann::ordered_json::parse(read_text_file(path, kMaxConfigBytes));
   for (const auto& feature : ordered.at("input_features").items()) {
+    const Config entry = features.section(feature.key().c_str());
+    const std::string type = entry.text("type");
+    check_feature_type(entry, "type", type);
     // An empty camera is masked, which is the same as leaving it out.
-    if (features.section(feature.key().c_str()).text("type") == "VISUAL" &&
-        !feature.key().starts_with("observation.images.empty_camera_")) {
+    if (type == "VISUAL" && !feature.key().starts_with("observation.images.empty_camera_")) {
       cameras.push_back(feature.key());
     }
   }
@@ -84,6 +94,9 @@ class Processor {
       fail("{} has no {}; {}", path_.string(), step, kLostStatistics);
     }
     const Config modes = settings(step).section("norm_map");
+    for (const std::string& key : modes.keys()) {
+      check_feature_type(modes, key.c_str(), key);
+    }
     const std::string mode = modes.text(type, "IDENTITY");
     if (mode == "IDENTITY") {
       return Scaler::identity(declared_width);
