@@ -108,7 +108,7 @@ void bench(OpenOptions open_options, const BenchOptions& options, bool json) {
   if (options.workloads) {
     workloads = parse_workloads(*options.workloads);
   }
-  if (find_task(open_options) == Task::act) {
+  if (find_task(open_options.model, {}) == Task::act) {
     return bench_policy(open_options, options, json);
   }
   refuse_policy_flags(options.contract);

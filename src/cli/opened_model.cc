@@ -57,11 +57,8 @@ std::string find_source(Backend& backend, const OpenOptions& options, TextUse te
     fail("{} is a built-in shape, which has no weights: add --random-weights", name);
   }
   // The weights may take an hour to come, so first see that they will be of use.
-  hub::Observer previewer = observer;
-  previewer.preview = [&](const std::string& file, const std::filesystem::path& start) {
-    gguf::preview(start, file, /*with_tokenizer=*/text_use == TextUse::chat);
-  };
-  const std::filesystem::path first_part = hub::resolve(name, {}, settings, previewer);
+  const std::filesystem::path first_part = hub::resolve(
+      name, {}, settings, with_preview(observer, /*with_tokenizer=*/text_use == TextUse::chat));
   if (!is_directory(first_part)) {
     return first_part;  // A GGUF file, which is all one part.
   }
@@ -119,6 +116,13 @@ DrafterChoice choose_drafter(const OpenOptions& options) {
 }
 
 }  // namespace
+
+hub::Observer with_preview(hub::Observer observer, bool with_tokenizer) {
+  observer.preview = [with_tokenizer](const std::string& file, const std::filesystem::path& start) {
+    gguf::preview(start, file, with_tokenizer);
+  };
+  return observer;
+}
 
 OpenedModel::OpenedModel(const OpenOptions& options, TextUse text_use,
                          const hub::Settings& hub_settings, const hub::Observer& observer)

@@ -46,7 +46,7 @@ std::vector<WantedModel> list_wanted_models(const OpenOptions& flags,
                      .random_weights = flags.random_weights,
                      .tower = flags.tower,
                      .backend = flags.backend};
-    model.task = task ? *task : find_task(model.options);
+    model.task = task ? *task : find_task(name, {.text = !flags.random_weights});
     model.served_name = index < options.served_names.size() ? options.served_names[index] : name;
     if (!served_names.insert(model.served_name).second) {
       fail("two models would be served as {}; give each a --served-name", model.served_name);

@@ -23,7 +23,8 @@ bool is_local(const std::string& name) {
 std::filesystem::path fetch_parts(const std::string& name, hub::Parts parts) {
   const auto settings = hub::Settings::from_environment();
   DownloadDisplay display(settings);
-  return hub::resolve(name, parts, settings, display.observer());
+  return hub::resolve(name, parts, settings,
+                      with_preview(display.observer(), /*with_tokenizer=*/false));
 }
 
 LoadProgress loading_progress(ProgressBar& bar) {
@@ -36,8 +37,7 @@ bool is_policy_shape(const std::string& name) {
   return lower_case(name) == kPolicyShape && !is_local(name);
 }
 
-Task find_task(const OpenOptions& options) {
-  const std::string& name = options.model;
+Task find_task(const std::string& name, hub::Parts parts) {
   if (is_policy_shape(name)) {
     return Task::act;
   }
@@ -45,8 +45,7 @@ Task find_task(const OpenOptions& options) {
   if (is_local(name) ? !is_checkpoint(name) : name.find('/') == std::string::npos) {
     return Task::chat;
   }
-  return identify_task(*open_checkpoint(fetch_parts(name, {.text = !options.random_weights})),
-                       name);
+  return identify_task(*open_checkpoint(fetch_parts(name, parts)), name);
 }
 
 std::unique_ptr<TaskModel> open_task(const OpenOptions& options, Task task, int queued_requests) {

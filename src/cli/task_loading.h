@@ -22,8 +22,8 @@ LoadProgress loading_progress(ProgressBar& bar);
 inline constexpr const char* kPolicyShape = "pi0.5";
 bool is_policy_shape(const std::string& name);
 
-// It may download the model's small files.
-Task find_task(const OpenOptions& options);
+// It may download those parts. The config alone shows a policy, but not every other task.
+Task find_task(const std::string& name, hub::Parts parts);
 
 // Downloads what is missing and checks every file. Fails, naming the right command, for a model
 // that states another task.

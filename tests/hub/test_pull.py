@@ -449,8 +449,9 @@ def test_a_gguf_model_pulls_by_itself_and_then_needs_no_network(
 @pytest.mark.parametrize(
     ("architecture", "kind", "words"), [("whale", "F32", "whale"), ("llama", "IQ2_XS", "IQ2_XS")]
 )
+@pytest.mark.parametrize("command", ["logits", "bench", "serve"])
 def test_a_gguf_file_that_would_be_of_no_use_is_left_after_its_start(
-    hub, cache, refusal, tmp_path, architecture, kind, words
+    hub, cache, refusal, tmp_path, architecture, kind, words, command
 ):
     import gguf
     import numpy as np
@@ -461,9 +462,17 @@ def test_a_gguf_file_that_would_be_of_no_use_is_left_after_its_start(
     data = np.zeros((2**16, 740), np.uint8)
     writer.add_tensor("output.weight", data, raw_dtype=gguf.GGMLQuantizationType[kind])
     hub.publish({"m.gguf": finish(writer, tmp_path / "m.gguf").read_bytes()})
-    assert words in refusal("logits", NAME, "--ids", "1", "--out", tmp_path / "out.npy")
+    flags = {"logits": ["--ids", "1", "--out", tmp_path / "out.npy"], "serve": ["--port", 0]}
+    assert words in refusal(command, NAME, *flags.get(command, []))
     (start,) = cache.glob("*/blobs/*.incomplete")
     assert start.stat().st_size < data.size
+
+
+def test_bench_leaves_the_tokenizer(hub, cache, sloop, tiny_checkpoint):
+    hub.publish(files_in(tiny_checkpoint("llama")) | {"tokenizer.json": b"{}"})
+    sloop("bench", NAME, "--device", "cpu", "--workloads", "prefill8", "--runs", 1)
+    assert list(cache.glob("*/snapshots/*/model.safetensors"))
+    assert not list(cache.glob("*/snapshots/*/tokenizer.json"))
 
 
 def test_inspect_downloads_weights_only_where_a_config_cannot_stand_for_them(
