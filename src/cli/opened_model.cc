@@ -117,6 +117,13 @@ DrafterChoice choose_drafter(const OpenOptions& options) {
 
 }  // namespace
 
+std::unique_ptr<Backend> open_backend(const OpenOptions& options) {
+  if (options.profiled) {
+    return ProfilingBackend::around(make_backend(options.backend));
+  }
+  return make_backend(options.backend);
+}
+
 hub::Observer with_preview(hub::Observer observer, bool with_tokenizer) {
   observer.preview = [with_tokenizer](const std::string& file, const std::filesystem::path& start) {
     gguf::preview(start, file, with_tokenizer);
@@ -126,10 +133,7 @@ hub::Observer with_preview(hub::Observer observer, bool with_tokenizer) {
 
 OpenedModel::OpenedModel(const OpenOptions& options, TextUse text_use,
                          const hub::Settings& hub_settings, const hub::Observer& observer)
-    : options_(options), backend_(make_backend(options.backend)) {
-  if (options.profiled) {
-    backend_ = ProfilingBackend::around(std::move(backend_));
-  }
+    : options_(options), backend_(open_backend(options)) {
   const DrafterChoice drafter = choose_drafter(options);
   if (text_use == TextUse::chat && !options.tokenizer.empty()) {
     chat_format_ =

@@ -41,6 +41,8 @@ struct OpenOptions {
   EngineOptions engine{.prompt_rows = 0};  // 0 rows: what suits the device.
 };
 
+std::unique_ptr<Backend> open_backend(const OpenOptions& options);
+
 // Makes a download fail early if the start of a GGUF file shows that it would be of no use.
 hub::Observer with_preview(hub::Observer observer, bool with_tokenizer);
 

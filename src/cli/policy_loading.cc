@@ -5,7 +5,6 @@
 #include "base/error.h"
 #include "cli/console.h"
 #include "cli/task_loading.h"
-#include "engine/profile/profiling_backend.h"
 #include "engine/stopwatch.h"
 #include "server/openpi/dialogue.h"
 
@@ -27,13 +26,6 @@ PromptWriter open_prompt_writer(const OpenOptions& options, const std::filesyste
   }
 }
 
-std::unique_ptr<Backend> backend_for(const OpenOptions& options) {
-  if (options.profiled) {
-    return ProfilingBackend::around(make_backend(options.backend));
-  }
-  return make_backend(options.backend);
-}
-
 std::unique_ptr<Policy> open_trained(const OpenOptions& options, const ContractOptions& stated) {
   if (options.random_weights) {
     fail("a policy takes its sizes from its weights; for --random-weights, name the shape {}",
@@ -44,7 +36,7 @@ std::unique_ptr<Policy> open_trained(const OpenOptions& options, const ContractO
   Contract contract = resolve_contract(folder, stated);
   PromptWriter prompts = open_prompt_writer(options, folder, contract);
   Pi05Weights weights = Pi05Weights::open(fetch_parts(options.model, {.weights = true}));
-  return std::make_unique<Policy>(backend_for(options), std::move(weights), options.format,
+  return std::make_unique<Policy>(open_backend(options), std::move(weights), options.format,
                                   std::move(contract), std::move(prompts));
 }
 
@@ -57,7 +49,7 @@ std::unique_ptr<Policy> open_random(const OpenOptions& options, const ContractOp
   PromptWriter prompts = options.tokenizer.empty()
                              ? PromptWriter::plain_bytes(weights.shape.vocabulary)
                              : PromptWriter(fetch_parts(options.tokenizer, {.text = true}));
-  return std::make_unique<Policy>(backend_for(options), std::move(weights), options.format,
+  return std::make_unique<Policy>(open_backend(options), std::move(weights), options.format,
                                   std::move(contract), std::move(prompts));
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 
 #include "base/tensor.h"
@@ -25,6 +26,8 @@ struct AttentionGeometry {
   [[nodiscard]] SLOOP_HOST_DEVICE int kv_width() const { return kv_heads * head_size; }
   [[nodiscard]] SLOOP_HOST_DEVICE int input_width() const { return query_width() + 2 * kv_width(); }
   [[nodiscard]] SLOOP_HOST_DEVICE int output_width() const { return query_heads * head_size; }
+  // What nearly every model gives as Attention::scale.
+  [[nodiscard]] float usual_scale() const { return 1 / std::sqrt(static_cast<float>(head_size)); }
 };
 
 // Rotary positions. Dimension i < pairs turns with dimension i + pairs, by the FP32 angle

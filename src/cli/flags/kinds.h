@@ -57,9 +57,9 @@ CLI::Option* add_text(CLI::App& command, const std::string& flag, const std::str
   return command.add_option_function<std::string>(flag, store, help)->type_name(type);
 }
 
-inline void add_list(CLI::App& command, const std::string& flag, const std::string& type,
-                     std::vector<std::string>& target, const std::string& help) {
-  command.add_option(flag, target, help)->type_name(type)->allow_extra_args(false);
+inline CLI::Option* add_list(CLI::App& command, const std::string& flag, const std::string& type,
+                             std::vector<std::string>& target, const std::string& help) {
+  return command.add_option(flag, target, help)->type_name(type)->allow_extra_args(false);
 }
 
 template <typename Value>

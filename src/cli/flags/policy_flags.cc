@@ -4,14 +4,6 @@
 namespace sloop::cli {
 namespace {
 
-void add_keys(CLI::App& command, const std::string& flag, std::vector<std::string>& keys,
-              const std::string& help) {
-  command.add_option(flag, keys, help)
-      ->type_name("KEY,...")
-      ->delimiter(',')
-      ->allow_extra_args(false);
-}
-
 std::vector<int> parse_columns(const std::string& text) {
   std::vector<int> columns;
   if (CLI::detail::to_lower(text) == "none") {
@@ -35,8 +27,11 @@ void add_policy_flags(CLI::App& command, ContractOptions& options) {
   add_choice(command, "--preset", options.preset,
              {{"libero", Preset::libero}, {"droid", Preset::droid}, {"aloha", Preset::aloha}},
              "A robot's keys, and with openpi's statistics its other settings");
-  add_keys(command, "--image-keys", options.image_keys, "The cameras, in the order of training");
-  add_keys(command, "--state-key", options.state_keys, "The state; several are joined");
+  add_list(command, "--image-keys", "KEY,...", options.image_keys,
+           "The cameras, in the order of training")
+      ->delimiter(',');
+  add_list(command, "--state-key", "KEY,...", options.state_keys, "The state; several are joined")
+      ->delimiter(',');
   add_text(command, "--prompt-key", "KEY", options.prompt_key, "The task (prompt)");
   add_text(command, "--norm-stats", "FILE", options.statistics_file,
            "Use openpi's norm_stats.json, and its conventions");

@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <cmath>
-
 namespace sloop {
 
 AttentionConfig read_attention_config(const Config& config, ModelBuilder& builder,
@@ -88,7 +86,7 @@ Attention AttentionBlock::op(const Pass& pass, const Tensor& input) const {
           .query_norm = query_norm_,
           .key_norm = key_norm_,
           .rope = rope_,
-          .scale = 1 / std::sqrt(static_cast<float>(geometry_.head_size)),
+          .scale = geometry_.usual_scale(),
           .cache = pass.caches.paged(cache_),
           .output = mixed_.first_rows(input.rows)};
 }

@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <cmath>
-
 namespace sloop {
 namespace {
 
@@ -135,7 +133,7 @@ void SelfAttentionBlock::forward(const Pass& pass, const Tensor& residual) const
                           .geometry = geometry_,
                           .input = projected,
                           .rope = rope_,
-                          .scale = 1 / std::sqrt(static_cast<float>(geometry_.head_size)),
+                          .scale = geometry_.usual_scale(),
                           .cache = pass.caches.paged(cache_),
                           .output = mixed});
   output_.apply(pass, mixed, residual);

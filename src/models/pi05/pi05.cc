@@ -113,7 +113,7 @@ void ExpertLayer::forward(const Pass& pass, int time, const Tensor& residual) co
                           .geometry = heads_,
                           .input = projected,
                           .rope = rope_,
-                          .scale = 1 / std::sqrt(static_cast<float>(heads_.head_size)),
+                          .scale = heads_.usual_scale(),
                           .cache = pass.caches.paged(cache_),
                           .output = mixed});
   output_.apply(pass, mixed, branch);

@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <cmath>
 #include <memory>
 
 namespace sloop {
@@ -83,7 +82,7 @@ void CrossAttentionBlock::forward(const Pass& pass, const Batch& listening,
   pass.backend.attention({.batch = listening,
                           .geometry = geometry_,
                           .input = queries,
-                          .scale = 1 / std::sqrt(static_cast<float>(geometry_.head_size)),
+                          .scale = geometry_.usual_scale(),
                           .cache = pass.caches.paged(cache_),
                           .output = mixed});
   output_.apply(pass, mixed, residual);

@@ -9,6 +9,7 @@
 
 #include "base/ascii.h"
 #include "base/error.h"
+#include "text/jinja/strings.h"
 #include "text/tokenizer/tokenizer.h"
 #include "text/utf8.h"
 
@@ -43,14 +44,15 @@ fs::path tokenizer_file(const fs::path& path) {
   return path / (fs::exists(path / kPieceTokenizer) ? kPieceTokenizer : kJsonTokenizer);
 }
 
+auto encoder_of(std::shared_ptr<const Tokenizer> tokenizer) {
+  return [tokenizer = std::move(tokenizer)](std::string_view text) {
+    return tokenizer->encode_marked({text, Origin::data});
+  };
+}
+
 std::string clean_task(std::string_view task) {
-  while (!task.empty() && is_white_space(character_at(task, 0).code)) {
-    task.remove_prefix(character_at(task, 0).size);
-  }
-  while (!task.empty() && is_white_space(character_before(task, task.size()).code)) {
-    task.remove_suffix(character_before(task, task.size()).size);
-  }
-  std::string text(task);
+  task = task.substr(0, jinja::skip_spaces_back(task, task.size()));
+  std::string text(task.substr(jinja::skip_spaces(task, 0)));
   std::ranges::replace(text, '_', ' ');
   std::ranges::replace(text, '\n', ' ');
   return text;
@@ -70,9 +72,7 @@ PromptWriter::PromptWriter(const fs::path& tokenizer) {
     const std::shared_ptr<const Tokenizer> loaded = load_tokenizer(file);
     vocabulary_ = loaded->size();
     opening_token_ = require_token(*loaded, file, "<bos>", vocabulary_);
-    encode_ = [loaded](std::string_view text) {
-      return loaded->encode_marked({text, Origin::data});
-    };
+    encode_ = encoder_of(loaded);
     return;
   }
   const auto pieces = std::make_shared<sentencepiece::SentencePieceProcessor>();
@@ -87,11 +87,7 @@ PromptWriter::PromptWriter(const fs::path& tokenizer) {
 PromptWriter PromptWriter::plain_bytes(int vocabulary) {
   PromptWriter writer;
   writer.vocabulary_ = vocabulary;
-  writer.encode_ = [](std::string_view text) {
-    std::vector<int32_t> tokens(text.size());
-    std::ranges::transform(text, tokens.begin(), [](unsigned char byte) { return byte; });
-    return tokens;
-  };
+  writer.encode_ = encoder_of(make_byte_tokenizer());
   return writer;
 }
 
