@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstdint>
 
+#include "base/numeric.h"
 #include "base/tensor.h"
 #include "ops/batch.h"
 #include "ops/kv_format.h"
@@ -37,7 +38,13 @@ struct Rope {
   const float* frequencies = nullptr;  // [pairs] in back-end memory; radians per position.
   const int32_t* axes = nullptr;       // [pairs] in back-end memory; each 0, 1 or 2.
   float amplitude = 1;                 // Multiplies the sine and the cosine.
+  bool bf16_angles = false;  // Each angle is rounded so, as it was in some models' training.
 };
+
+SLOOP_HOST_DEVICE inline float rotary_angle(const Rope& rope, int pair, const Row& row) {
+  const float angle = rope.frequencies[pair] * static_cast<float>(row.positions[rope.axes[pair]]);
+  return rope.bf16_angles ? bf16_to_float(float_to_bf16(angle)) : angle;
+}
 
 // One layer's pages. Page p is the Backend::kv_page_bytes() bytes at p times that size; the layout
 // inside belongs to the back end. A page may hold any bits until its tokens are written.

@@ -20,6 +20,8 @@
 
 namespace sloop {
 
+struct CutPatches;
+
 // Memory of one back end, aligned to 256 bytes. It must not outlive the back end.
 using Buffer = std::unique_ptr<std::byte, std::function<void(std::byte*)>>;
 
@@ -70,6 +72,11 @@ class Backend {
   [[nodiscard]] virtual KernelVariants kernel_variants(const Linear& /*op*/) const { return {}; }
   virtual void choose_kernels(const KernelChoices& /*choices*/) {}
 
+  // For a network that has the device to itself and whose batches never vary. A result may then
+  // depend on its batch's shape, which lets a few prompt rows spread over a whole GPU. Call it
+  // before asking for any size.
+  virtual void waive_batch_invariance() {}
+
   // Memory. A new buffer holds zeros.
   virtual Buffer allocate(size_t bytes) = 0;
   // `source` may be reused as soon as this returns.
@@ -107,6 +114,7 @@ class Backend {
   virtual void normalize(const Normalize& op) = 0;
   virtual void gather_rows(const GatherRows& op) = 0;
   virtual void multiply_add(const MultiplyAdd& op) = 0;
+  virtual void cut_patches(const CutPatches& /*op*/) {}
   virtual void pool(const Pool& op) = 0;
   virtual void select_outputs(const SelectOutputs& op) = 0;
   virtual void add_bias(const AddBias& op) = 0;

@@ -42,6 +42,7 @@ void for_each_band(const Linear& op, Run run) {
     part.output.data =
         static_cast<std::byte*>(part.output.data) + outputs * scalar_bytes(op.output.type);
     part.bias = part.bias == nullptr ? nullptr : part.bias + outputs;
+    part.gains = part.gains == nullptr ? nullptr : part.gains + outputs;
   }
 }
 

@@ -8,21 +8,14 @@
 
 #include "base/tensor.h"
 #include "ops/batch.h"
+#include "ops/linear.h"
 
 namespace sloop {
-
-// (x - mean(x)) * weight / sqrt(variance(x) + epsilon) + bias
-struct LayerNorm {
-  const float* weight = nullptr;  // Each a Buffer of its own.
-  const float* bias = nullptr;    // Null: zeros.
-  float epsilon = 0;
-  bool centered = true;  // If not, the mean counts as zero, which makes this an RMS norm.
-};
 
 // output[r] = norm(input[r]). A norm that follows a residual sum comes after Epilogue::add.
 struct Normalize {
   Tensor input;  // Activations.
-  LayerNorm norm;
+  Norm norm;
   Tensor output;  // Of the same shape. It may be the input.
 };
 
@@ -71,6 +64,7 @@ struct MultiplyAdd {
   Tensor factors;  // Without data: ones.
   Tensor addend;   // Without data: zeros.
   Tensor output;
+  bool sine = false;  // The output is the sine of that.
 
   [[nodiscard]] SLOOP_HOST_DEVICE static int64_t row_of(const Tensor& operand, int64_t row) {
     return operand.rows == 1 ? 0 : row;

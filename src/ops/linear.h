@@ -41,6 +41,9 @@ class Matrix {
 struct Norm {
   const float* weight = nullptr;  // A Buffer of its own. Null: no normalisation.
   float epsilon = 0;
+  // These two are for Normalize, and for the prompt rows of a Linear.
+  bool centered = false;        // The mean comes off x first, which makes this a LayerNorm.
+  const float* bias = nullptr;  // Added last. A Buffer of its own, or null.
 };
 
 enum class Epilogue : uint8_t {
@@ -49,9 +52,16 @@ enum class Epilogue : uint8_t {
   silu_gate,  // output = silu(y of the gate rows) * (y of the up rows); needs a gated matrix
   gelu,       // output = y * (1 + erf(y / sqrt(2))) / 2
   gelu_tanh,  // output = y * (1 + tanh(sqrt(2 / pi) * (y + 0.044715 y^3))) / 2
+  gelu_gate,  // As silu_gate, with gelu_tanh
+  silu,       // output = y / (1 + exp(-y))
+  relu,       // output = max(y, 0)
 };
 
-// y = weight * norm(input) + bias for each row, then the epilogue.
+SLOOP_HOST_DEVICE constexpr bool is_gated(Epilogue epilogue) {
+  return epilogue == Epilogue::silu_gate || epilogue == Epilogue::gelu_gate;
+}
+
+// y = (weight * norm(input) + bias) * gains for each row, then the epilogue.
 //
 // Sums are in FP32. A back end may round norm(input) and the decoded weights to its activation
 // type, and may round the input of a quantised matrix to 8 bits in groups.
@@ -60,7 +70,8 @@ struct Linear {
   Tensor input;  // [rows, weight->columns()], activations.
   Norm norm;
   const Matrix* weight = nullptr;
-  const float* bias = nullptr;  // [weight->rows()], a Buffer of its own, or null. Null if gated.
+  const float* bias = nullptr;   // [weight->rows()], a Buffer of its own, or null.
+  const float* gains = nullptr;  // Likewise, and null if gated.
   Epilogue epilogue = Epilogue::store;
   // [rows, weight->outputs()], apart from the input. Activations, or F32 if it is only written
   // and not gated.

@@ -49,7 +49,7 @@ struct MatrixSource {
   std::vector<MatrixPart> parts;  // Stacked from the top.
   int columns = 0;
   WeightFormat format = WeightFormat::bf16;
-  // The top half is gate rows and the bottom half up rows: for Epilogue::silu_gate and nothing
+  // The top half is gate rows and the bottom half up rows: for a gated Epilogue and nothing
   // else.
   bool gated = false;
   // For each column, what an error there costs a quantiser. Empty: the same for all.

@@ -43,17 +43,16 @@ TEST_P(EncoderTest, Normalizes) {
     const DeviceTensor input = make_activations(backend(), width, values);
     const DeviceTensor output = make_poisoned(backend(), input.view().type, kRows, width);
 
-    backend().normalize(
-        {input.view(), {device_weights.data(), nullptr, 0.4F, false}, output.view()});
-    expect_rows(output.view(), reference::normalize({on_host(values, width),
-                                                     {weights.data(), nullptr, 0.4F, false}}));
+    backend().normalize({input.view(), {device_weights.data(), 0.4F}, output.view()});
+    expect_rows(output.view(),
+                reference::normalize({on_host(values, width), {weights.data(), 0.4F}}));
 
-    const LayerNorm norm = {device_weights.data(), device_biases.data(), 0.4F};
+    const Norm norm = {device_weights.data(), 0.4F, true, device_biases.data()};
     const Tensor last_row = input.view().slice_rows(kRows - 1, 1);
     backend().normalize({last_row, norm, output.view().first_rows(1)});
     backend().normalize({input.view(), norm, input.view()});
-    expect_rows(input.view(), reference::normalize(
-                                  {on_host(values, width), {weights.data(), biases.data(), 0.4F}}));
+    expect_rows(input.view(), reference::normalize({on_host(values, width),
+                                                    {weights.data(), 0.4F, true, biases.data()}}));
     EXPECT_EQ(download_tensor(backend(), last_row),
               download_tensor(backend(), output.view().first_rows(1)));
   }
@@ -126,6 +125,9 @@ TEST_P(EncoderTest, MultipliesAndAdds) {
     expect_rows(floats.view(), inputs);
     backend().multiply_add({floats.view(), other.view(), {}, floats.view()});
     expect_rows(floats.view(), reference::multiply_add({host_input, host_other, {}, host_input}));
+    backend().multiply_add({input.view(), other.view(), {}, floats.view(), /*sine=*/true});
+    expect_rows(floats.view(),
+                reference::multiply_add({host_input, host_other, {}, host_input, /*sine=*/true}));
     backend().multiply_add({input.view(), shared, other.view(), other.view()});
     expect_rows(other.view(),
                 reference::multiply_add({host_input, on_host(row, width), host_other, host_other}));

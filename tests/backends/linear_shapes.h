@@ -18,6 +18,8 @@ struct LinearShape {
   bool normalized = false;
   bool biased = false;
   bool float_output = false;
+  // As in a diffusion transformer: the norm is centred and has a bias, and a sum has gains.
+  bool modulated = false;
 };
 
 // The projections of one 27B layer, in their order, and then the rest.
@@ -37,6 +39,11 @@ inline constexpr std::array kRaggedShapes = {
     LinearShape{"over a tile", 33, 65, Epilogue::add, false, true},
     LinearShape{"gelu", 75, 96, Epilogue::gelu, false, true},
     LinearShape{"tanh gelu", 75, 96, Epilogue::gelu_tanh, false, true},
+    LinearShape{"gelu gate", 50, 130, Epilogue::gelu_gate, true},
+    LinearShape{"biased gate", 51, 70, Epilogue::silu_gate, false, true},
+    LinearShape{"silu", 40, 32, Epilogue::silu, false, true},
+    LinearShape{"relu", 40, 32, Epilogue::relu, false, true},
+    LinearShape{"modulated", 70, 333, Epilogue::add, true, true, false, true},
     LinearShape{"odd gate", 77, 200, Epilogue::silu_gate, true},
     LinearShape{"wide gate", 400, 576, Epilogue::silu_gate},
     LinearShape{"odd head", 1003, 333, Epilogue::store, true, false, true},
@@ -49,7 +56,7 @@ inline constexpr std::array kRaggedShapes = {
 // Random weights that keep the output about as large as the input.
 inline MatrixSource random_source(const LinearShape& shape, WeightFormat format, uint64_t seed) {
   MatrixSource source = {
-      .columns = shape.columns, .format = format, .gated = shape.epilogue == Epilogue::silu_gate};
+      .columns = shape.columns, .format = format, .gated = is_gated(shape.epilogue)};
   const float deviation = 1 / std::sqrt(static_cast<float>(shape.columns));
   for (int part = 0; part < (source.gated ? 2 : 1); ++part) {
     source.parts.push_back(

@@ -29,11 +29,14 @@ class Problem {
         shape_(shape),
         source_(joined(bands)),
         matrix_(load_bands(backend, bands)),
-        input_(random_values(static_cast<size_t>(rows) * shape.columns, 2, 3)),
+        input_(random_values(static_cast<size_t>(rows) * shape.columns, 2, 3,
+                             shape.modulated ? 1 : 0)),
         residual_(random_values(
             shape.epilogue == Epilogue::add ? static_cast<size_t>(rows) * shape.outputs : 0, 3)),
         norm_(random_values(shape.normalized ? shape.columns : 0, 4, 0.3F, 1)),
-        bias_(random_values(shape.biased ? shape.outputs : 0, 5)) {
+        bias_(random_values(shape.biased ? source_.rows() : 0, 5)),
+        shifts_(random_values(shape.modulated && shape.normalized ? shape.columns : 0, 6)),
+        gains_(random_values(shape.modulated && !source_.gated ? shape.outputs : 0, 7)) {
     backend.reserve_scratch(
         {.limits = {.prompt_rows = rows, .generated_rows = rows}, .widest_input = shape.columns});
   }
@@ -51,11 +54,14 @@ class Problem {
                             count, shape_.outputs);
     const auto norm = upload_unless_empty(norm_);
     const auto bias = upload_unless_empty(bias_);
+    const auto shifts = upload_unless_empty(shifts_);
+    const auto gains = upload_unless_empty(gains_);
     backend_.linear({.role = role,
                      .input = input.view(),
-                     .norm = {.weight = norm.data(), .epsilon = kEpsilon},
+                     .norm = make_norm(norm.data(), shifts.data()),
                      .weight = matrix_.get(),
                      .bias = bias.data(),
+                     .gains = gains.data(),
                      .epilogue = shape_.epilogue,
                      .output = output.view()});
     return download_tensor(backend_, output.view());
@@ -74,16 +80,18 @@ class Problem {
       outputs[index] =
           static_cast<int>(int64_t{index} * (shape_.outputs - 1) / std::max(count - 1, 1));
     }
-    const std::vector<float> expected = reference::linear(
-        {.input = input_,
-         .norm = {.weight = norm_.empty() ? nullptr : norm_.data(), .epsilon = kEpsilon},
-         .weight = &source_,
-         .bias = bias_,
-         .epilogue = shape_.epilogue,
-         .residual = residual_},
-        outputs);
+    const std::vector<float> expected =
+        reference::linear({.input = input_,
+                           .norm = make_norm(norm_.empty() ? nullptr : norm_.data(),
+                                             shifts_.empty() ? nullptr : shifts_.data()),
+                           .weight = &source_,
+                           .bias = bias_,
+                           .gains = gains_,
+                           .epilogue = shape_.epilogue,
+                           .residual = residual_},
+                          outputs);
 
-    for (const RowRole role : kRoles) {
+    for (const RowRole role : std::span(kRoles).last(shape_.modulated ? 1 : 2)) {
       for (const int rows : row_counts) {
         SCOPED_TRACE(fmt::format("{}, {}, {} {} rows", shape_.name, name_of(matrix_->format()),
                                  rows, role == RowRole::prompt ? "prompt" : "generated"));
@@ -114,6 +122,10 @@ class Problem {
 
  private:
   static constexpr float kEpsilon = 0.5F;  // Large, so that leaving it out shows.
+
+  [[nodiscard]] Norm make_norm(const float* weight, const float* bias) const {
+    return {.weight = weight, .epsilon = kEpsilon, .centered = shape_.modulated, .bias = bias};
+  }
 
   // What the reference multiplies by. Bands must be in formats that k8 holds.
   static MatrixSource joined(const std::vector<MatrixSource>& bands) {
@@ -154,6 +166,8 @@ class Problem {
   std::vector<float> residual_;
   std::vector<float> norm_;
   std::vector<float> bias_;
+  std::vector<float> shifts_;
+  std::vector<float> gains_;
 };
 
 class LinearTest : public BackendTest {

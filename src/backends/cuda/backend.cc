@@ -73,6 +73,7 @@ class CudaBackend final : public Backend {
   }
 
   void choose_kernels(const KernelChoices& choices) override { context_.choices = choices; }
+  void waive_batch_invariance() override { context_.batch_invariant = false; }
 
   Buffer allocate(size_t bytes) override { return cuda::allocate(bytes, context_.stream); }
 

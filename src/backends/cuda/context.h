@@ -23,6 +23,7 @@ struct Context {
   int shared_bytes_per_multiprocessor = 0;
   bool hopper = false;            // Use the sm_90a kernels.
   bool dependent_launch = false;  // sm_90 and later.
+  bool batch_invariant = true;
   KernelChoices choices;
 
   // Shared by all ops: it holds anything when an op begins.

@@ -165,7 +165,8 @@ __global__ void __launch_bounds__(kThreads) multiply_add_kernel(const MultiplyAd
                ? absent
                : Run<1>::load(operand, MultiplyAdd::row_of(operand, row), column).values[0];
   };
-  const float result = fmaf(value(op.input, 0), value(op.factors, 1), value(op.addend, 0));
+  const float sum = fmaf(value(op.input, 0), value(op.factors, 1), value(op.addend, 0));
+  const float result = op.sine ? sinf(sum) : sum;
   if (op.output.type == ScalarType::f32) {
     op.output.row<float>(row)[column] = result;
   } else {

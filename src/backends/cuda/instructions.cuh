@@ -51,12 +51,9 @@ __device__ __forceinline__ float silu(float value) {
   return value * sigmoid(value);
 }
 
-// Both forms of GELU as x * (1 + tanh(x * p(x^2))) / 2. With a quadratic p, fitted for the least
-// largest error, the erf form is good to 3e-5, far below the rounding of its result to BF16.
-__device__ __forceinline__ float gelu(float value, bool erf_form) {
-  constexpr float kMostSquare = 49;  // Here tanh is 1, and later the quadratic turns.
-  const float3 terms = erf_form ? float3{0.79759827F, 0.036905394F, -0.00033161385F}
-                                : float3{0.79788456F, 0.035677408F, 0};
+// x * (1 + tanh(x * p(x^2))) / 2, where `terms` are those of the quadratic p, from the constant up.
+__device__ __forceinline__ float soft_ramp(float value, float3 terms) {
+  constexpr float kMostSquare = 49;  // Here GELU's tanh is 1, and later its quadratic turns.
   const float square = fminf(value * value, kMostSquare);
   float curve = value * fmaf(fmaf(terms.z, square, terms.y), square, terms.x);
   asm("tanh.approx.f32 %0, %0;" : "+f"(curve));

@@ -89,6 +89,7 @@ class CallKeeper final : public ProfilingBackend {
     return device_->kernel_variants(op);
   }
   void choose_kernels(const KernelChoices& choices) override { device_->choose_kernels(choices); }
+  void waive_batch_invariance() override { device_->waive_batch_invariance(); }
 
   Buffer allocate(size_t bytes) override { return device_->allocate(bytes); }
   void upload(void* destination, std::span<const std::byte> source) override {

@@ -31,7 +31,7 @@ class Bert final : public TextEncoder {
   const Matrix* words_ = nullptr;
   // [token types * positions, hidden]: the two tables summed, to be looked up by Row::positions[1].
   Tensor places_;
-  LayerNorm embedding_norm_;
+  Norm embedding_norm_;
   std::vector<std::unique_ptr<Block>> blocks_;
   Projection pooler_;
   Readout classifier_;

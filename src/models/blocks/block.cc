@@ -21,6 +21,7 @@ void Projection::apply(Backend& backend, RowRole role, const Tensor& input,
                   .norm = norm,
                   .weight = weight,
                   .bias = bias,
+                  .gains = gains,
                   .epilogue = epilogue,
                   .output = output});
 }

@@ -55,6 +55,7 @@ struct Projection {
   Norm norm;
   const Matrix* weight = nullptr;
   const float* bias = nullptr;
+  const float* gains = nullptr;
   Epilogue epilogue = Epilogue::store;
 
   void apply(Backend& backend, RowRole role, const Tensor& input, const Tensor& output) const;

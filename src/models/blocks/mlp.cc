@@ -23,7 +23,7 @@ MlpBlock::MlpBlock(const Layer& layer, const MlpConfig& config) {
                                       layer.module(config.module + ".up_proj", config.width)};
   gate_and_up_ = {.norm = layer.norm(config.norm, layer.hidden),
                   .weight = layer.reader(inputs, MatrixUse::gated_projection),
-                  .epilogue = Epilogue::silu_gate};
+                  .epilogue = config.gate};
   down_ = {.weight =
                layer.writer(layer.module(config.module + ".down_proj", layer.hidden), config.width),
            .epilogue = Epilogue::add};

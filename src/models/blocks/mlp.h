@@ -9,13 +9,14 @@ struct MlpConfig {
   // Names within the layer.
   const char* norm = "post_attention_layernorm";
   std::string module = "mlp";
+  Epilogue gate = Epilogue::silu_gate;
 };
 
 // Refuses all but SiLU with no biases.
 void check_mlp_style(const Config& config);
 MlpConfig read_mlp_config(const Config& config);
 
-// down(silu(gate(x)) * up(x))
+// down(activation(gate(x)) * up(x))
 class MlpBlock final : public Block {
  public:
   MlpBlock(const Layer& layer, const MlpConfig& config);

@@ -29,8 +29,7 @@ Projection load_inputs(const Layer& layer, const SelfAttentionConfig& config) {
 
 }  // namespace
 
-LayerNorm load_layer_norm(ModelBuilder& builder, const std::string& module, int size,
-                          float epsilon) {
+Norm load_layer_norm(ModelBuilder& builder, const std::string& module, int size, float epsilon) {
   // The first BERT checkpoints keep the names that TensorFlow gave them.
   const bool old =
       !builder.source().has(module + ".weight") && builder.source().has(module + ".gamma");
@@ -38,8 +37,9 @@ LayerNorm load_layer_norm(ModelBuilder& builder, const std::string& module, int 
     return builder.constant(builder.read(module + name, {size}, {.mean = mean, .deviation = 0.1F}));
   };
   return {.weight = load(old ? ".gamma" : ".weight", 1),
-          .bias = load(old ? ".beta" : ".bias", 0),
-          .epsilon = epsilon};
+          .epsilon = epsilon,
+          .centered = true,
+          .bias = load(old ? ".beta" : ".bias", 0)};
 }
 
 Projection load_dense(ModelBuilder& builder, const Module& module, int columns, Epilogue epilogue) {

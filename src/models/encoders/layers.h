@@ -11,8 +11,7 @@
 
 namespace sloop {
 
-LayerNorm load_layer_norm(ModelBuilder& builder, const std::string& module, int size,
-                          float epsilon);
+Norm load_layer_norm(ModelBuilder& builder, const std::string& module, int size, float epsilon);
 
 // A module's weight and bias.
 Projection load_dense(ModelBuilder& builder, const Module& module, int columns,
@@ -45,7 +44,7 @@ class BlockNorm {
   void leave(const Pass& pass, const Tensor& residual) const;
 
  private:
-  LayerNorm norm_;
+  Norm norm_;
   NormPlace place_;
   Tensor normalized_;
 };

@@ -68,9 +68,8 @@ AdaptiveNorm::AdaptiveNorm(ModelBuilder& builder,
       gain += 1;
     }
     norms_.push_back({.weight = builder.constant(gains),
-                      .bias = builder.constant(std::vector(shifts, gates)),
                       .epsilon = kGemmaNorm.epsilon,
-                      .centered = false});
+                      .bias = builder.constant(std::vector(shifts, gates))});
     gates_.push_back(place_table(builder, {gates, values.end()}, width));
   }
   normalized_ = builder.activations(Activation::normalized, width);

@@ -46,7 +46,7 @@ class AdaptiveNorm {
   void leave(const Pass& pass, int time, const Tensor& result, const Tensor& residual) const;
 
  private:
-  std::vector<LayerNorm> norms_;
+  std::vector<Norm> norms_;
   std::vector<Tensor> gates_;
   Tensor normalized_;
 };

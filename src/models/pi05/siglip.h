@@ -21,7 +21,7 @@ class Siglip {
   Projection patches_;
   Tensor positions_;
   std::vector<std::unique_ptr<Block>> blocks_;
-  LayerNorm norm_;
+  Norm norm_;
   Tensor residual_;
   Tensor normalized_;
 };

@@ -32,10 +32,6 @@ RopeTable pixtral_rope(const Config& vision, int head_size) {
   return table;
 }
 
-LayerNorm as_layer_norm(const Norm& norm) {
-  return {.weight = norm.weight, .epsilon = norm.epsilon, .centered = false};
-}
-
 class Pixtral final : public PatchNetwork {
  public:
   Pixtral(ModelBuilder& builder, const Config& config, const Patching& patching,
@@ -46,7 +42,7 @@ class Pixtral final : public PatchNetwork {
     embedding_.weight =
         builder.convolution({tower + "patch_conv", hidden}, Image::kChannels,
                             {Image::kChannels, patching.patch_side, patching.patch_side});
-    first_norm_ = as_layer_norm(load_norm(builder, tower + "ln_pre", hidden, kPixtralNorms));
+    first_norm_ = load_norm(builder, tower + "ln_pre", hidden, kPixtralNorms);
 
     const AttentionGeometry heads = read_encoder_heads(vision, "num_attention_heads", hidden);
     const AttentionConfig attention{.geometry = heads,
@@ -103,7 +99,7 @@ class Pixtral final : public PatchNetwork {
                         .bias = has_bias ? builder.bias({module}) : nullptr,
                         .epilogue = epilogue};
     };
-    last_norm_ = as_layer_norm(load_norm(builder, prefix + "norm", hidden, style));
+    last_norm_ = load_norm(builder, prefix + "norm", hidden, style);
     merge_.weight = builder.convolution({prefix + "patch_merger.merging_layer", hidden}, hidden,
                                         {joined_width});
     up_ = load({prefix + "linear_1", width}, hidden, read_gelu(config, "projector_hidden_act"));
@@ -113,9 +109,9 @@ class Pixtral final : public PatchNetwork {
   }
 
   Projection embedding_;
-  LayerNorm first_norm_;
+  Norm first_norm_;
   std::vector<std::unique_ptr<Block>> blocks_;
-  LayerNorm last_norm_;
+  Norm last_norm_;
   Projection merge_;
   Projection up_;
   Projection down_;

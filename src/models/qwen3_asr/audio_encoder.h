@@ -72,7 +72,7 @@ class AudioEncoder {
   Projection merge_;
   Tensor positions_;
   std::vector<std::unique_ptr<Block>> blocks_;
-  LayerNorm norm_;
+  Norm norm_;
   Projection first_projector_;
   Projection second_projector_;
   Tensor joined_;

@@ -39,7 +39,7 @@ class Merger {
 
  private:
   NormOver norm_over_;
-  LayerNorm norm_;
+  Norm norm_;
   Projection up_;
   Projection down_;
   Tensor normalized_;

@@ -75,7 +75,7 @@ class Whisper {
   Convolution second_convolution_;
   Tensor audio_positions_;
   std::vector<std::unique_ptr<Block>> encoder_blocks_;
-  LayerNorm encoder_norm_;
+  Norm encoder_norm_;
 
   struct DecoderLayer {
     std::unique_ptr<Block> self_attention;
@@ -85,7 +85,7 @@ class Whisper {
   const Matrix* embedding_ = nullptr;
   Tensor text_positions_;
   std::vector<DecoderLayer> decoder_layers_;
-  LayerNorm decoder_norm_;
+  Norm decoder_norm_;
   Projection head_;
 
   Tensor convolved_;

@@ -19,8 +19,7 @@ std::vector<double> normalize_and_rotate(std::span<const float> input, const Nor
   std::vector<double> head(input.begin(), input.end());
   normalize(norm, head);
   for (int pair = 0; pair < rope.pairs; ++pair) {
-    const double angle =
-        rope.frequencies[pair] * static_cast<float>(row.positions[rope.axes[pair]]);
+    const double angle = rotary_angle(rope, pair, row);
     const double cosine = rope.amplitude * std::cos(angle);
     const double sine = rope.amplitude * std::sin(angle);
     const double first = head[pair];

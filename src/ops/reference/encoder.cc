@@ -6,6 +6,8 @@
 #include <optional>
 #include <span>
 
+#include "ops/reference/linear.h"
+
 namespace sloop::reference {
 namespace {
 
@@ -38,18 +40,9 @@ std::vector<float> normalize(const Normalize& op) {
   const int width = op.input.columns;
   std::vector<float> result;
   for (int row = 0; row < op.input.rows; ++row) {
-    const std::span<const float> values(op.input.row<float>(row), width);
-    const double mean =
-        op.norm.centered ? std::accumulate(values.begin(), values.end(), 0.0) / width : 0;
-    double variance = 0;
-    for (const float value : values) {
-      variance += (value - mean) * (value - mean) / width;
-    }
-    for (int column = 0; column < width; ++column) {
-      const double standard = (values[column] - mean) / std::sqrt(variance + op.norm.epsilon);
-      const double bias = op.norm.bias == nullptr ? 0 : op.norm.bias[column];
-      result.push_back(static_cast<float>(standard * op.norm.weight[column] + bias));
-    }
+    std::vector<double> values(op.input.row<float>(row), op.input.row<float>(row) + width);
+    normalize(op.norm, values);
+    result.insert(result.end(), values.begin(), values.end());
   }
   return result;
 }
@@ -71,8 +64,8 @@ std::vector<float> multiply_add(const MultiplyAdd& op) {
       const auto value = [&](const Tensor& operand, double absent) {
         return operand.data == nullptr ? absent : operand.row<float>(row % operand.rows)[column];
       };
-      result.push_back(
-          static_cast<float>(value(op.input, 0) * value(op.factors, 1) + value(op.addend, 0)));
+      const double sum = value(op.input, 0) * value(op.factors, 1) + value(op.addend, 0);
+      result.push_back(static_cast<float>(op.sine ? std::sin(sum) : sum));
     }
   }
   return result;

@@ -1,5 +1,6 @@
 #include "ops/reference/linear.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 #include <numeric>
@@ -12,6 +13,11 @@ namespace {
 
 double dot(std::span<const float> weights, const double* input) {
   return std::inner_product(weights.begin(), weights.end(), input, 0.0);
+}
+
+double gelu_tanh(double value) {
+  const double cubic = value + 0.044715 * value * value * value;
+  return value * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * cubic)) / 2;
 }
 
 }  // namespace
@@ -29,10 +35,17 @@ void normalize(const Norm& norm, std::span<double> values) {
   if (norm.weight == nullptr) {
     return;
   }
+  if (norm.centered) {
+    const double sum = std::accumulate(values.begin(), values.end(), 0.0);
+    for (double& value : values) {
+      value -= sum / static_cast<double>(values.size());
+    }
+  }
   const double squares = std::inner_product(values.begin(), values.end(), values.begin(), 0.0);
   const double root = std::sqrt(squares / static_cast<double>(values.size()) + norm.epsilon);
   for (size_t index = 0; index < values.size(); ++index) {
     values[index] *= norm.weight[index] / root;
+    values[index] += norm.bias == nullptr ? 0 : norm.bias[index];
   }
 }
 
@@ -54,16 +67,25 @@ std::vector<float> linear(const LinearInputs& op, std::span<const int> outputs) 
     const std::vector<float> up_weights =
         weight.gated ? resident_row(weight, width + output) : std::vector<float>();
     for (size_t row = 0; row < rows; ++row) {
-      double value = dot(weights, &input[row * columns]) + (op.bias.empty() ? 0 : op.bias[output]);
+      const auto biased = [&](const std::vector<float>& matrix_row, int place) {
+        return dot(matrix_row, &input[row * columns]) + (op.bias.empty() ? 0 : op.bias[place]);
+      };
+      double value = biased(weights, output);
+      value *= op.gains.empty() ? 1 : op.gains[output];
       if (op.epilogue == Epilogue::add) {
         value += op.residual[row * width + output];
       } else if (op.epilogue == Epilogue::silu_gate) {
-        value = value / (1 + std::exp(-value)) * dot(up_weights, &input[row * columns]);
+        value = value / (1 + std::exp(-value)) * biased(up_weights, width + output);
+      } else if (op.epilogue == Epilogue::silu) {
+        value /= 1 + std::exp(-value);
+      } else if (op.epilogue == Epilogue::relu) {
+        value = std::max(value, 0.0);
       } else if (op.epilogue == Epilogue::gelu) {
         value *= (1 + std::erf(value / std::numbers::sqrt2)) / 2;
       } else if (op.epilogue == Epilogue::gelu_tanh) {
-        const double cubic = value + 0.044715 * value * value * value;
-        value *= (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * cubic)) / 2;
+        value = gelu_tanh(value);
+      } else if (op.epilogue == Epilogue::gelu_gate) {
+        value = gelu_tanh(value) * biased(up_weights, width + output);
       }
       result[row * outputs.size() + index] = static_cast<float>(value);
     }

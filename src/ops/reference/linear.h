@@ -20,6 +20,7 @@ struct LinearInputs {
   Norm norm;
   const MatrixSource* weight = nullptr;
   std::span<const float> bias;
+  std::span<const float> gains;
   Epilogue epilogue = Epilogue::store;
   std::span<const float> residual;  // What the output holds before Epilogue::add.
 };

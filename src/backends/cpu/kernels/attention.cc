@@ -30,8 +30,7 @@ class Rotation {
  public:
   Rotation(const Rope& rope, const Row& row) : pairs_(rope.pairs) {
     for (int pair = 0; pair < pairs_; ++pair) {
-      const auto position = static_cast<float>(row.positions[rope.axes[pair]]);
-      const float angle = rope.frequencies[pair] * position;
+      const float angle = rotary_angle(rope, pair, row);
       cosines_[pair] = rope.amplitude * std::cos(angle);
       sines_[pair] = rope.amplitude * std::sin(angle);
     }

@@ -1,28 +1,16 @@
 #include <algorithm>
 #include <cmath>
+#include <span>
 
 #include "backends/cpu/kernels/kernels.h"
 
 SLOOP_BEGIN_KERNELS
 namespace {
 
-void normalize_row(const LayerNorm& norm, const float* input, int width, float* output) {
-  Floats sums{};
-  for (int column = 0; norm.centered && column < width; column += kLanes) {
-    sums += load(input + column, width - column);
-  }
-  const float mean = sum_of_lanes(sums) / static_cast<float>(width);
+void normalize_row(const Norm& norm, const float* input, int width, float* output) {
+  const NormalizedRow row(norm, input, width);
   for (int column = 0; column < width; column += kLanes) {
-    store(load(input + column, width - column) - mean, output + column, width - column);
-  }
-  const float variance = sum_of_squares(output, width) / static_cast<float>(width);
-  const float factor = 1 / std::sqrt(variance + norm.epsilon);
-  for (int column = 0; column < width; column += kLanes) {
-    const int count = width - column;
-    const Floats bias = norm.bias == nullptr ? Floats{} : load(norm.bias + column, count);
-    store(multiply_add(load(output + column, count) * factor, load(norm.weight + column, count),
-                       bias),
-          output + column, count);
+    store(row.at(column), output + column, width - column);
   }
 }
 
@@ -60,6 +48,11 @@ void multiply_row(const MultiplyAdd& op, int64_t row) {
     };
     store(multiply_add(values(op.input, 0), values(op.factors, 1), values(op.addend, 0)),
           op.output.row<float>(row) + column, count);
+  }
+  if (op.sine) {
+    for (float& value : std::span(op.output.row<float>(row), width)) {
+      value = std::sin(value);
+    }
   }
 }
 

@@ -207,28 +207,48 @@ void apply_factors(const float* factors, Band band, BandSums& sums) {
   }
 }
 
+SLOOP_INLINE Floats activate(Epilogue epilogue, Floats values) {
+  switch (epilogue) {
+    case Epilogue::silu:
+    case Epilogue::silu_gate:
+      return silu(values);
+    case Epilogue::gelu:
+      return gelu(values);
+    case Epilogue::gelu_tanh:
+    case Epilogue::gelu_gate:
+      return gelu_tanh(values);
+    case Epilogue::relu:
+      return max(values, Floats{});
+    case Epilogue::store:
+    case Epilogue::add:
+      break;
+  }
+  return values;
+}
+
 void apply_epilogue(const Linear& op, Band band, int panel, const BandSums& sums) {
   const int outputs = op.weight->outputs();
-  if (op.epilogue == Epilogue::silu_gate) {
+  const auto load_bias = [&](int first, int count) {
+    return op.bias == nullptr ? Floats{} : load(op.bias + first, count);
+  };
+  if (is_gated(op.epilogue)) {
     const int column = panel * kLanes;
+    const int count = outputs - column;
+    const Strip biases = {load_bias(column, count), load_bias(outputs + column, count)};
     for (int row = 0; row < band.rows; ++row) {
-      store(silu(sums[row][0]) * sums[row][1], op.output.row<float>(band.first_row + row) + column,
-            outputs - column);
+      store(activate(op.epilogue, sums[row][0] + biases[0]) * (sums[row][1] + biases[1]),
+            op.output.row<float>(band.first_row + row) + column, count);
     }
     return;
   }
   for (int half = 0; half < 2; ++half) {
     const int column = panel * kPanelWidth + half * kLanes;
     const int count = outputs - column;
-    const Floats bias = op.bias == nullptr ? Floats{} : load(op.bias + column, count);
+    const Floats bias = load_bias(column, count);
+    const Floats gains = op.gains == nullptr ? broadcast(1.0F) : load(op.gains + column, count);
     for (int row = 0; row < band.rows; ++row) {
       float* output = op.output.row<float>(band.first_row + row) + column;
-      Floats result = sums[row][half] + bias;
-      if (op.epilogue == Epilogue::gelu) {
-        result = gelu(result);
-      } else if (op.epilogue == Epilogue::gelu_tanh) {
-        result = gelu_tanh(result);
-      }
+      const Floats result = activate(op.epilogue, (sums[row][half] + bias) * gains);
       store(op.epilogue == Epilogue::add ? load(output, count) + result : result, output, count);
     }
   }

@@ -186,23 +186,49 @@ inline float sum_of_squares(const float* values, int count) {
 class NormalizedRow {
  public:
   NormalizedRow(const Norm& norm, const float* values, int count)
-      : values_(values), weights_(norm.weight), count_(count) {
-    if (weights_ != nullptr) {
-      const float mean = sum_of_squares(values, count) / static_cast<float>(count);
-      factor_ = 1 / std::sqrt(mean + norm.epsilon);
+      : norm_(norm), values_(values), count_(count) {
+    if (norm.weight != nullptr) {
+      const float squares = norm.centered ? center() : sum_of_squares(values, count);
+      factor_ = 1 / std::sqrt(squares / static_cast<float>(count) + norm.epsilon);
     }
   }
 
   // The vector that starts at `index`, with zeros past the row's end.
   [[nodiscard]] SLOOP_INLINE Floats at(int index) const {
-    const Floats values = load(values_ + index, count_ - index);
-    return weights_ == nullptr ? values : values * factor_ * load(weights_ + index, count_ - index);
+    const int count = count_ - index;
+    const Floats values = load(values_ + index, count);
+    if (norm_.weight == nullptr) {
+      return values;
+    }
+    const Floats scaled = (values - mean_) * factor_ * load(norm_.weight + index, count);
+    return norm_.bias == nullptr ? scaled : scaled + load(norm_.bias + index, count);
   }
 
  private:
+  // Finds the mean, and returns the sum of the squared distances from it.
+  float center() {
+    Floats sums{};
+    for (int index = 0; index < count_; index += kLanes) {
+      sums += load(values_ + index, count_ - index);
+    }
+    mean_ = sum_of_lanes(sums) / static_cast<float>(count_);
+    Floats squares{};
+    int index = 0;
+    for (; index + kLanes <= count_; index += kLanes) {
+      const Floats distances = load(values_ + index) - mean_;
+      squares = multiply_add(distances, distances, squares);
+    }
+    float total = sum_of_lanes(squares);
+    for (; index < count_; ++index) {
+      total += (values_[index] - mean_) * (values_[index] - mean_);
+    }
+    return total;
+  }
+
+  Norm norm_;
   const float* values_;
-  const float* weights_;
   int count_;
+  float mean_ = 0;
   float factor_ = 1;
 };
 

@@ -131,6 +131,17 @@ __device__ __forceinline__ void store_output(const Attention& op, int row, int h
   }
 }
 
+// The cosine and the sine, times the amplitude.
+__device__ __forceinline__ float2 rotary_turn(const Rope& rope, int pair, const Row& row) {
+  // Angles reach millions of radians, so whole turns come off in double precision.
+  constexpr double kTurnsPerRadian = 0.15915494309189535;
+  const double turns = __dmul_rn(rotary_angle(rope, pair, row), kTurnsPerRadian);
+  float sine;
+  float cosine;
+  sincospif(2 * static_cast<float>(turns - rint(turns)), &sine, &cosine);
+  return {cosine * rope.amplitude, sine * rope.amplitude};
+}
+
 // RoPE for one row, in shared memory.
 //
 // Here and in HeadNorm each rounding is spelled out: two kernels append keys, and the compiler
@@ -145,15 +156,7 @@ class Rotation {
     if (pair >= rope.pairs) {
       return;
     }
-    const float angle = rope.frequencies[pair] * static_cast<float>(row.positions[rope.axes[pair]]);
-    // Angles reach millions of radians, so whole turns come off in double precision.
-    constexpr double kTurnsPerRadian = 0.15915494309189535;
-    const double turns = __dmul_rn(angle, kTurnsPerRadian);
-    float sine;
-    float cosine;
-    sincospif(2 * static_cast<float>(turns - rint(turns)), &sine, &cosine);
-    cosine *= rope.amplitude;
-    sine *= rope.amplitude;
+    const auto [cosine, sine] = rotary_turn(rope, pair, row);
     cosines_[pair] = cosine;
     cosines_[pair + rope.pairs] = cosine;
     sines_[pair] = -sine;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "backends/cuda/encoder.h"
 #include "backends/cuda/launch.cuh"
 #include "backends/cuda/linear/slices.cuh"
 
@@ -113,6 +114,10 @@ void multiply_prompt_rows(const Context& context, Product product) {
 
 void normalize_rows(const Context& context, const Tensor& input, const Norm& norm,
                     const Tensor& output) {
+  if (norm.centered || norm.bias != nullptr) {
+    normalize(context, {.input = input, .norm = norm, .output = output});
+    return;
+  }
   launch(context, normalize_kernel, {.grid = input.rows, .block = kNormWarps * kWarpSize}, input,
          norm, output);
 }

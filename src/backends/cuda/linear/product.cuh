@@ -16,6 +16,7 @@ struct Product {
         weight(CudaMatrix::packed(*op.weight)),
         format(op.weight->format()),
         bias(op.bias),
+        gains(op.gains),
         epilogue(op.epilogue),
         output(op.output) {}
 
@@ -31,6 +32,7 @@ struct Product {
   PackedMatrix weight;
   WeightFormat format;
   const float* bias;
+  const float* gains;
   Epilogue epilogue;
   Tensor output;
 };
@@ -127,6 +129,22 @@ struct ChunkWeights {
   }
 };
 
+__device__ __forceinline__ float4 multiply_quads(float4 left, float4 right) {
+  return {left.x * right.x, left.y * right.y, left.z * right.z, left.w * right.w};
+}
+
+// Every activation is a soft_ramp(), so one piece of code serves them all.
+__device__ __forceinline__ float3 ramp_terms(Epilogue epilogue) {
+  if (epilogue == Epilogue::gelu) {
+    // Fitted for the least largest error, which is 3e-5: far below the rounding to BF16.
+    return {0.79759827F, 0.036905394F, -0.00033161385F};
+  }
+  if (epilogue == Epilogue::silu || epilogue == Epilogue::relu) {
+    return {epilogue == Epilogue::silu ? 0.5F : 1e30F, 0, 0};
+  }
+  return {0.79788456F, 0.035677408F, 0};
+}
+
 // Finishes one quad of sums, for any number of input rows.
 class QuadWriter {
  public:
@@ -136,13 +154,20 @@ class QuadWriter {
 
   // Giving the product's epilogue as a constant leaves the others' code out.
   __device__ QuadWriter(const Product& product, int quad, Epilogue epilogue)
-      : product_(product),
-        epilogue_(epilogue),
-        column_((epilogue == Epilogue::silu_gate ? 2 : 4) * quad) {
+      : product_(product), epilogue_(epilogue), column_((is_gated(epilogue) ? 2 : 4) * quad) {
     if (column_ < product.output.columns) {
       units_ = product.weight.units(quad);
-      if (product.bias != nullptr) {
+      if (product.bias != nullptr && is_gated(epilogue)) {
+        const float* gates = product.bias + column_;
+        const float* ups = gates + product.output.columns;
+        bias_ = {gates[0], ups[0], gates[1], ups[1]};
+      } else if (product.bias != nullptr) {
         bias_ = *reinterpret_cast<const float4*>(product.bias + column_);
+      }
+      if (product.gains != nullptr) {
+        const float4 gains = *reinterpret_cast<const float4*>(product.gains + column_);
+        units_ = multiply_quads(units_, gains);
+        bias_ = multiply_quads(bias_, gains);
       }
     }
   }
@@ -165,14 +190,17 @@ class QuadWriter {
     float4 values = {
         fmaf(sums.x, units_.x, bias_.x) + low.x, fmaf(sums.y, units_.y, bias_.y) + low.y,
         fmaf(sums.z, units_.z, bias_.z) + high.x, fmaf(sums.w, units_.w, bias_.w) + high.y};
-    if (epilogue_ == Epilogue::gelu || epilogue_ == Epilogue::gelu_tanh) {
-      const bool erf_form = epilogue_ == Epilogue::gelu;
-      values = {gelu(values.x, erf_form), gelu(values.y, erf_form), gelu(values.z, erf_form),
-                gelu(values.w, erf_form)};
+    const float3 terms = ramp_terms(epilogue_);
+    if (epilogue_ != Epilogue::store && epilogue_ != Epilogue::add && !is_gated(epilogue_)) {
+      values = {soft_ramp(values.x, terms), soft_ramp(values.y, terms), soft_ramp(values.z, terms),
+                soft_ramp(values.w, terms)};
     }
     if (epilogue_ == Epilogue::silu_gate) {
       *address<uint32_t, Bf16>(row) =
           pack_pair(silu(values.x) * values.y, silu(values.z) * values.w);
+    } else if (epilogue_ == Epilogue::gelu_gate) {
+      *address<uint32_t, Bf16>(row) =
+          pack_pair(soft_ramp(values.x, terms) * values.y, soft_ramp(values.z, terms) * values.w);
     } else if (epilogue_ != Epilogue::add && product_.output.type == ScalarType::f32) {
       *address<float4, float>(row) = values;
     } else {
@@ -249,6 +277,8 @@ struct StripSums {
       write_rows(QuadWriter(product, quad, Epilogue::add), first_row);
     } else if (product.epilogue == Epilogue::silu_gate) {
       write_rows(QuadWriter(product, quad, Epilogue::silu_gate), first_row);
+    } else if (product.epilogue == Epilogue::gelu_gate) {
+      write_rows(QuadWriter(product, quad, Epilogue::gelu_gate), first_row);
     } else if (product.epilogue == Epilogue::store) {
       write_rows(QuadWriter(product, quad, Epilogue::store), first_row);
     } else {
