@@ -51,6 +51,13 @@ struct ServeOptions {
   ContractOptions contract;  // Of a robot policy.
 };
 
+struct CalibrateOptions {
+  std::string observations;  // A JSONL manifest, or a folder of NPZ files.
+  std::string output_file;
+  int most_observations = 256;
+  ContractOptions contract;
+};
+
 struct BatchOptions {
   std::string input_file;
   std::string output_file;
@@ -101,6 +108,7 @@ void tokenize(const std::string& model, bool random_weights);
 void bench(OpenOptions open_options, const BenchOptions& options, bool json);
 // What bench() does with a robot policy.
 void bench_policy(const OpenOptions& open_options, const BenchOptions& options, bool json);
+void calibrate_policy(const OpenOptions& open_options, const CalibrateOptions& options);
 void tune(OpenOptions open_options, int most_rows);
 void devices(bool json);
 

@@ -32,6 +32,7 @@ struct ModelOptions {
   std::optional<WeightFormat> format;
   DrafterChoice drafter = DrafterChoice::none;
   std::string draft_model;  // Like `source`.
+  bool fp8_prefill = false;
 };
 
 struct ModelInfo {
@@ -40,6 +41,7 @@ struct ModelInfo {
   std::optional<WeightFormat> rounding;
   WeightFormat format = WeightFormat::bf16;  // The rounding, or else that of the most weights.
   std::map<WeightFormat, int64_t> format_weights;  // How many weights each format holds.
+  bool fp8_prefill = false;                        // Whether q4 matrices round their prompt rows.
   int64_t parameters = 0;
   int vocabulary = 0;
   int context_tokens = 0;

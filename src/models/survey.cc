@@ -19,13 +19,14 @@ const void* Survey::place_bytes(std::span<const std::byte> bytes) {
   return nullptr;
 }
 
-ModelInfo Survey::summarize(std::optional<WeightFormat> format) const {
+ModelInfo Survey::summarize(std::optional<WeightFormat> format, bool fp8_prefill) const {
   const bool quantized = std::ranges::any_of(matrices_, [](const auto& matrix) {
     return std::ranges::any_of(matrix.first.parts, &MatrixPart::is_quantized);
   });
   const bool kept = quantized || source().fixes_precision();
   const bool has_logits = widths_.contains(Activation::logits);
   ModelInfo info{.rounding = format || kept ? format : automatic_format(parameters()),
+                 .fp8_prefill = fp8_prefill,
                  .parameters = parameters(),
                  .vocabulary = has_logits ? widths_.at(Activation::logits) : 0,
                  .weight_bytes = constant_bytes_,

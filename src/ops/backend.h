@@ -6,6 +6,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "ops/attention.h"
@@ -20,6 +21,7 @@
 
 namespace sloop {
 
+class PrecisionPlan;
 struct CutPatches;
 
 // Memory of one back end, aligned to 256 bytes. It must not outlive the back end.
@@ -76,6 +78,10 @@ class Backend {
   // depend on its batch's shape, which lets a few prompt rows spread over a whole GPU. Call it
   // before asking for any size.
   virtual void waive_batch_invariance() {}
+  // Every network that is built for this back end from now on takes its precision from the plan.
+  void follow(std::shared_ptr<PrecisionPlan> plan) { precision_plan_ = std::move(plan); }
+  // Null if there is none.
+  [[nodiscard]] PrecisionPlan* precision_plan() const { return precision_plan_.get(); }
 
   // Memory. A new buffer holds zeros.
   virtual Buffer allocate(size_t bytes) = 0;
@@ -124,6 +130,9 @@ class Backend {
   // Records the ops that `work` calls, without running them. `work` calls nothing else here, and
   // what it refers to must outlive the recording.
   virtual Recording record(std::function<void()> work) = 0;
+
+ private:
+  std::shared_ptr<PrecisionPlan> precision_plan_;
 };
 
 }  // namespace sloop

@@ -5,6 +5,7 @@
 #include "base/tensor.h"
 #include "ops/batch.h"
 #include "weights/formats.h"
+#include "weights/input_rounding.h"
 
 namespace sloop {
 
@@ -18,6 +19,7 @@ class Matrix {
     WeightFormat format = WeightFormat::bf16;
     bool gated = false;
     size_t bytes = 0;
+    InputRounding input_rounding;
   };
 
   explicit Matrix(const Description& description) : description_(description) {}
@@ -31,6 +33,12 @@ class Matrix {
   [[nodiscard]] WeightFormat format() const { return description_.format; }
   [[nodiscard]] bool gated() const { return description_.gated; }
   [[nodiscard]] size_t bytes() const { return description_.bytes; }
+  [[nodiscard]] const InputRounding& input_rounding() const { return description_.input_rounding; }
+  // Whether that applies to a Linear of such rows.
+  [[nodiscard]] bool rounds_input(RowRole role, int row_count) const {
+    return input_rounding().precision != Precision::bf16 && role == RowRole::prompt &&
+           row_count >= input_rounding().least_rows;
+  }
 
  private:
   Description description_;

@@ -7,6 +7,7 @@
 #include "base/tensor.h"
 #include "weights/encoding.h"
 #include "weights/formats.h"
+#include "weights/input_rounding.h"
 
 namespace sloop {
 
@@ -54,6 +55,7 @@ struct MatrixSource {
   bool gated = false;
   // For each column, what an error there costs a quantiser. Empty: the same for all.
   std::vector<float> importance;
+  InputRounding input_rounding;
 
   [[nodiscard]] int rows() const;
 

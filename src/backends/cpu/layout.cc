@@ -42,7 +42,8 @@ PackedMatrix::PackedMatrix(const MatrixSource& source, const MatrixLayout& layou
                     .columns = source.columns,
                     .format = source.format,
                     .gated = source.gated,
-                    .bytes = layout.bytes()},
+                    .bytes = layout.bytes(),
+                    .input_rounding = source.input_rounding},
                    layout, memory.get()) {
   memory_ = std::move(memory);
 }

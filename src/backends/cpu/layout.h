@@ -8,6 +8,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 
 #include "ops/backend.h"
 
@@ -61,6 +62,10 @@ class PackedMatrix final : public Matrix {
   [[nodiscard]] std::byte* block(int panel, int index) const {
     return data_ + panel * layout_.panel_bytes + layout_.factor_bytes + index * layout_.block_bytes;
   }
+
+  // Only of a q4 matrix that rounds its input: the same weights as E4M3, for the rows that it
+  // rounds.
+  std::unique_ptr<Matrix> rounded_twin;
 
  private:
   PackedMatrix(const Description& description, const MatrixLayout& layout, std::byte* data)

@@ -288,17 +288,16 @@ struct StripSums {
 
  private:
   __device__ __forceinline__ void write_rows(const QuadWriter& writer, int first_row) const {
-    constexpr int kRowsInFlight = kLaneRows % 16 == 0 ? 16 : 8;
-    static_assert(kLaneRows % kRowsInFlight == 0);
+    constexpr int kRowsInFlight = divide_up(kLaneRows, divide_up(kLaneRows, 18));
 #pragma unroll
     for (int first = 0; first < kLaneRows; first += kRowsInFlight) {
       uint2 residuals[kRowsInFlight];
 #pragma unroll
-      for (int index = 0; index < kRowsInFlight; ++index) {
+      for (int index = 0; index < kRowsInFlight && first + index < kLaneRows; ++index) {
         residuals[index] = writer.load_residual(first_row + row(first + index));
       }
 #pragma unroll
-      for (int index = 0; index < kRowsInFlight; ++index) {
+      for (int index = 0; index < kRowsInFlight && first + index < kLaneRows; ++index) {
         writer.write(first_row + row(first + index), quad(first + index), residuals[index]);
       }
     }

@@ -2,8 +2,8 @@
 
 // The tiles of fp4 and fp8. Put a small float's sign in a BF16's, and its other bits on either side
 // of the BF16's point between exponent and mantissa: the result is the same number times a power of
-// two, subnormals included. So no card needs an instruction for these types. The bits are stored
-// wherever the fewest shifts and masks bring them there.
+// two, subnormals included. So no card needs an instruction for these types. The bits of fp4 are
+// stored wherever the fewest shifts and masks bring them there.
 
 #include "backends/cuda/linear/tiles/lane_tile.cuh"
 
@@ -34,13 +34,12 @@ struct Fp4Tile : LaneTile<WeightFormat::fp4> {
   }
 };
 
-// Two pairs to a word. The first is in place, and the second is in the bits that are left.
+// A word is the four codes that one half has in a step, as the 8-bit tensor cores take them.
 struct Fp8Tile : LaneTile<WeightFormat::fp8> {
   static constexpr float kUnit = 0x1p32F;
 
   __host__ __device__ static constexpr int bit(int pair, int element, int index) {
-    const uint32_t places = pair % 2 == 0 ? 0xfa987654 : 0xbedc3210;
-    return 32 * (pair / 2) + 16 * element + static_cast<int>(places >> 4 * index & 0xf);
+    return 32 * (pair / 4 * 2 + pair % 2) + 16 * (pair / 2 % 2) + 8 * element + index;
   }
 
   __device__ void decode(int step, uint32_t (&pairs)[kPairsPerStep]) const {
@@ -49,9 +48,8 @@ struct Fp8Tile : LaneTile<WeightFormat::fp8> {
         pack_pair(__uint_as_float(headers[0]) * kFactor, __uint_as_float(headers[1]) * kFactor);
 #pragma unroll
     for (int pair = 0; pair < kPairsPerStep; ++pair) {
-      const uint32_t word = words[2 * step + pair / 2];
-      const uint32_t bits =
-          pair % 2 == 0 ? word : select_bits(0x0700 * kBoth, word >> 4, word << 4);
+      const uint32_t codes = __byte_perm(words[2 * step + pair % 2], 0, pair < 2 ? 0x4140 : 0x4342);
+      const uint32_t bits = 16 * codes + 0x7800 * kBoth;  // A sign carries up to the top.
       pairs[pair] = scale_pair(bits & 0x87f0 * kBoth, scales, pair % 2);
     }
   }
