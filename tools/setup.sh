@@ -29,8 +29,10 @@ declare -rA packages=(
     libutf8proc-dev       <utf8proc.h>
     libwebp-dev           <webp/decode.h>
     libxxhash-dev         <xxhash.h>
+    libyaml-dev           <yaml.h>
     nlohmann-json3-dev    <nlohmann/json.hpp>
-    prometheus-cpp-dev    <prometheus/histogram.h>"
+    prometheus-cpp-dev    <prometheus/histogram.h>
+    zlib1g-dev            <zlib.h>"
   [test]="
     libgtest-dev          <gtest/gtest.h>
     libgmock-dev          <gmock/gmock.h>

@@ -1,12 +1,17 @@
 // Writes matrices of a checkpoint to stdout as F32, for the Python tests.
 // Usage: weights_driver MODEL [NAME ROWS COLUMNS]...
+// Or, as lines of text, every tensor of a file of torch.save(): weights_driver FILE.pth
+
+#include <fmt/format.h>
 
 #include <cstdio>
 #include <exception>
 #include <string>
 #include <vector>
 
+#include "base/mapped_file.h"
 #include "weights/checkpoint.h"
+#include "weights/torch_file.h"
 
 namespace {
 
@@ -21,10 +26,20 @@ void write_matrix(const sloop::WeightSource& weights, const std::string& name, i
   }
 }
 
+void write_torch_file(const std::string& path) {
+  for (const auto& [name, tensor] : sloop::read_torch_file(sloop::MappedFile(path).text(), path)) {
+    fmt::print("{};{};{}\n", name, fmt::join(tensor.shape, " "), fmt::join(tensor.values, " "));
+  }
+}
+
 }  // namespace
 
 int main(int count, char** words) {
   try {
+    if (std::string(words[1]).ends_with(".pth")) {
+      write_torch_file(words[1]);
+      return 0;
+    }
     const auto weights = sloop::open_checkpoint(words[1])->open_weights();
     for (int index = 2; index + 2 < count; index += 3) {
       write_matrix(*weights, words[index], std::stoi(words[index + 1]),
