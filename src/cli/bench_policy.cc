@@ -8,7 +8,6 @@
 #include "cli/policy_loading.h"
 #include "cli/profile_report.h"
 #include "cli/serve.h"
-#include "server/openpi/dialogue.h"
 #include "server/openpi/message.h"
 #include "server/openpi/timing.h"
 
@@ -60,19 +59,24 @@ std::string policy_table(const Policy& policy, const PolicyReport& report) {
   std::string text = fmt::format(
       "model:  {} ({}{} weights), {}\n"
       "device: {} ({})\n"
-      "call:   {} views of {} x {}, {} tokens, horizon {}, {} steps, overlap {}\n\n",
+      "call:   {} views of {} x {}, {} tokens, horizon {}, {}\n\n",
       report.model_name, policy.has_random_weights() ? "random " : "",
-      name_of(policy.runner().info().format),
-      readable_bytes(static_cast<double>(policy.runner().bytes())), report.device.name,
-      report.device.detail, flow.views, report.workload.frame_width, report.workload.frame_height,
-      report.times.prompt_tokens, flow.horizon, flow.steps,
-      openpi::describe(policy).at("overlap").get<std::string>());
+      name_of(policy.info().format), readable_bytes(static_cast<double>(policy.info().bytes)),
+      report.device.name, report.device.detail, flow.views, report.workload.frame_width,
+      report.workload.frame_height, report.times.prompt_tokens, flow.horizon,
+      policy.info().takes_noise ? fmt::format("{} steps, overlap {}", flow.steps,
+                                              policy.metadata().at("overlap").get<std::string>())
+                                : fmt::format("{} action tokens", report.times.action_tokens));
   text += fmt::format("{:<14} {:>10} {:>10}\n", fmt::format("{} calls", report.workload.calls),
                       "P50 ms", "P99 ms");
   const auto add_row = [&](const char* name, const std::vector<double>& times) {
     text += fmt::format("{:<14} {:>10.2f} {:>10.2f}\n", name, percentile(times, 50),
                         percentile(times, 99));
   };
+  if (!report.times.token_ms.empty()) {
+    add_row("prefix", report.times.prefix_ms);
+    add_row("a later token", report.times.token_ms);
+  }
   add_row("network", report.times.network_ms);
   add_row("policy", report.times.policy_ms);
   add_row("round trip", report.times.round_trip_ms);
@@ -90,14 +94,19 @@ std::string policy_json(const Policy& policy, const PolicyReport& report) {
       {"model", report.model_name},
       {"random_weights", policy.has_random_weights()},
       {"device", {{"kind", device.kind}, {"name", device.name}, {"detail", device.detail}}},
-      {"memory", {{"planned_bytes", policy.runner().bytes()}}},
-      {"contract", openpi::describe(policy)},
+      {"memory", {{"planned_bytes", policy.info().bytes}}},
+      {"contract", policy.metadata()},
       {"frame_width", report.workload.frame_width},
       {"frame_height", report.workload.frame_height},
       {"prompt_tokens", report.times.prompt_tokens},
       {"network_ms", summary(report.times.network_ms)},
       {"policy_ms", summary(report.times.policy_ms)},
       {"round_trip_ms", summary(report.times.round_trip_ms)}};
+  if (!report.times.token_ms.empty()) {
+    json["action_tokens"] = report.times.action_tokens;
+    json["prefix_ms"] = summary(report.times.prefix_ms);
+    json["token_ms"] = summary(report.times.token_ms);
+  }
   if (!report.profile.empty()) {
     json["profile"] = profile_as_json(report.profile, report.rates);
   }
@@ -112,12 +121,12 @@ void bench_policy(const OpenOptions& open_options, const BenchOptions& options, 
     fail("--workloads is for a language model; a policy has --prompt-tokens and --action-horizon");
   }
   const std::unique_ptr<Policy> policy = start_policy(open_options, options.contract);
-  const int side = policy->runner().shape().image_side();
+  const ImageSize usual = policy->info().frame_size;
   PolicyReport report{
       .model_name = open_options.model,
       .device = policy->backend().info(),
-      .workload = {.frame_width = options.frame_width.value_or(side),
-                   .frame_height = options.frame_height.value_or(side),
+      .workload = {.frame_width = options.frame_width.value_or(usual.width),
+                   .frame_height = options.frame_height.value_or(usual.height),
                    .prompt_tokens = options.prompt_tokens,
                    .calls = options.runs.value_or(policy->on_gpu() ? kCallsOnGpu : kCallsOnCpu)}};
   report.times = time_on_loopback(*policy, report.workload);

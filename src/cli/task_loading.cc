@@ -2,13 +2,13 @@
 
 #include <filesystem>
 
-#include "base/ascii.h"
 #include "base/error.h"
 #include "cli/console.h"
 #include "cli/download_display.h"
 #include "engine/stopwatch.h"
 #include "hub/resolve.h"
 #include "tasks/open.h"
+#include "tasks/policy/registry.h"
 
 namespace sloop::cli {
 namespace {
@@ -31,10 +31,6 @@ LoadProgress loading_progress(ProgressBar& bar) {
   return [&bar](size_t done, size_t total) {
     bar.show("loading", static_cast<double>(done) / static_cast<double>(total));
   };
-}
-
-bool is_policy_shape(const std::string& name) {
-  return lower_case(name) == kPolicyShape && !is_local(name);
 }
 
 Task find_task(const std::string& name, hub::Parts parts) {

@@ -18,10 +18,6 @@ namespace sloop::cli {
 std::filesystem::path fetch_parts(const std::string& name, hub::Parts parts);
 LoadProgress loading_progress(ProgressBar& bar);
 
-// The built-in shape of a robot policy, for random weights. A folder of that name comes first.
-inline constexpr const char* kPolicyShape = "pi0.5";
-bool is_policy_shape(const std::string& name);
-
 // It may download those parts. The config alone shows a policy, but not every other task.
 Task find_task(const std::string& name, hub::Parts parts);
 

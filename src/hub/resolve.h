@@ -14,6 +14,7 @@ namespace sloop::hub {
 struct Parts {
   bool text = false;  // The tokenizer and the chat template.
   bool weights = false;
+  bool action_tokenizer = false;  // In place of all else: the repository is one of FAST's kind.
 };
 
 // `model` is a folder or file, which is returned as it is, or OWNER/NAME[:TAG][@REVISION],

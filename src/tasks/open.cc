@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "tasks/decider.h"
 #include "tasks/embedder.h"
-#include "tasks/policy/contract.h"
+#include "tasks/policy/registry.h"
 #include "tasks/reranker.h"
 #include "tasks/sentence_modules.h"
 #include "tasks/speech/transcriber.h"

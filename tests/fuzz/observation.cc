@@ -24,9 +24,17 @@ void unless_refused(const std::function<void()>& work) {
 
 void check_frame(const sloop::Observation& observation, sloop::Conventions conventions) {
   constexpr int kSide = 7;
-  std::vector<float> square(size_t{3} * kSide * kSide, NAN);
-  sloop::letterbox(observation, "image", conventions, kSide, square);
-  if (!std::ranges::all_of(square, [](float value) { return std::abs(value) <= 1.001F; })) {
+  const sloop::Frame frame =
+      sloop::read_square_frames(observation, {.conventions = conventions, .image_keys = {"image"}},
+                                kSide)
+          .at(0);
+  const auto is_whole = [&](const auto& values) {
+    return std::ssize(values) == 3 * frame.size.pixels();
+  };
+  const auto* levels = std::get_if<std::vector<float>>(&frame.values);
+  if (!std::visit(is_whole, frame.values) ||
+      (levels != nullptr &&
+       !std::ranges::all_of(*levels, [](float level) { return level >= 0 && level <= 1; }))) {
     std::abort();
   }
 }

@@ -1,6 +1,7 @@
 #include "backends/factory.h"
 #include "models/pi05/runner.h"
 #include "tests/base/support.h"
+#include "weights/random_weights.h"
 
 namespace sloop::test {
 namespace {
@@ -14,11 +15,12 @@ TEST(Pi05Test, RandomWeightsAreAsManyAsThePublishedOnes) {
   constexpr double kMostInNormsAndBiases = 2e6;
 
   const auto backend = make_backend({.device = "cpu", .threads = 1});
-  const Pi05Weights weights = Pi05Weights::random();
-  const Pi05Runner runner(*backend, weights, std::nullopt, {.views = 2, .horizon = 10, .steps = 1});
+  const RandomWeights weights;
+  const Pi05Runner runner(*backend, weights, Pi05Shape(), std::nullopt,
+                          {.views = 2, .horizon = 10, .steps = 1});
   EXPECT_NEAR(static_cast<double>(runner.info().parameters), kTower + kBackbone + kExpert,
               kMostInNormsAndBiases);
-  EXPECT_EQ(runner.shape().image_side(), 224);
+  EXPECT_EQ(runner.shape().vision.image_side(), 224);
 }
 
 }  // namespace

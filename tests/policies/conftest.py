@@ -32,6 +32,19 @@ def serve_policy(build_folder):
     return start
 
 
+@pytest.fixture
+def refusal(sloop):
+    def run(folder, *flags, command="serve"):
+        where = ["--port", 0] if command == "serve" else []
+        result = sloop(
+            command, folder, *where, *flags, check=False, timeout=60, env={"HF_HUB_OFFLINE": 1}
+        )
+        assert (result.returncode, result.stdout) == (1, b"")
+        return result.stderr.decode()
+
+    return run
+
+
 @pytest.fixture(autouse=True)
 def no_proxy(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")

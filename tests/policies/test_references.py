@@ -1,13 +1,11 @@
 """From raw observation to action, against what LeRobot and openpi gave for the same noise."""
 
-import json
-
-import numpy as np
 import pytest
 
-from tools.policies.cases import CASES, RECORDED, distance
+from tools.policies.cases import CASES
+from tools.policies.common import read_records, relative_error
 
-RECORDS = json.loads(RECORDED.read_text())
+RECORDS = read_records("pi05")
 
 
 @pytest.fixture
@@ -21,8 +19,7 @@ def error_ratio(serve_policy, policy_folder):
         ) as server:
             robot = server.robot()
             actions = [robot.infer(observation)["actions"] for observation in case.observations()]
-        assert actions[-1].shape == np.shape(RECORDS[name]["actions"])
-        return distance(actions[-1], RECORDS[name]["actions"]) / RECORDS[name]["bf16_error"]
+        return relative_error(actions[-1], RECORDS[name])
 
     return measure
 

@@ -4,41 +4,17 @@ import json
 import shutil
 
 import pytest
-from safetensors.torch import load_file, save_file
+
+from tests.policies.editing import edit_json, edit_tensors
 
 PREPROCESSOR = "policy_preprocessor.json"
 EXPERT = "model.paligemma_with_expert.gemma_expert.model."
 TOWER = "model.paligemma_with_expert.paligemma.model.vision_tower.vision_model."
 
 
-@pytest.fixture
-def refusal(sloop):
-    def run(folder, *flags, command="serve"):
-        where = ["--port", 0] if command == "serve" else []
-        result = sloop(
-            command, folder, *where, *flags, check=False, timeout=60, env={"HF_HUB_OFFLINE": 1}
-        )
-        assert (result.returncode, result.stdout) == (1, b"")
-        return result.stderr.decode()
-
-    return run
-
-
-def edit_json(path, change):
-    value = json.loads(path.read_text())
-    change(value)
-    path.write_text(json.dumps(value))
-
-
-def edit_tensors(path, change):
-    tensors = {name: tensor.clone() for name, tensor in load_file(path).items()}
-    change(tensors)
-    save_file(tensors, path)
-
-
 @pytest.mark.parametrize(
     ("key", "value"),
-    [("use_peft", True), ("use_visual_memory", True), ("n_obs_steps", 2), ("type", "smolvla")],
+    [("use_peft", True), ("use_visual_memory", True), ("n_obs_steps", 2), ("type", "act")],
 )
 def test_an_option_that_is_not_implemented(refusal, policy_copy, key, value):
     folder = policy_copy("quantiles")
@@ -121,7 +97,7 @@ def test_statistics_that_are_absent_or_ambiguous(refusal, policy_copy):
 def test_a_tokenizer_that_is_absent_or_foreign(refusal, policy_copy, tmp_path):
     folder = policy_copy("quantiles")
     other = (folder / "tokenizer.json").rename(tmp_path / "other.json")
-    assert "name PaliGemma's with --tokenizer" in refusal(folder)
+    assert "name the one from training with --tokenizer" in refusal(folder)
     edit_json(other, lambda tokenizer: tokenizer["model"]["vocab"].update(more=999))
     assert "not the one from training" in refusal(folder, "--tokenizer", other)
     weights = folder / "model.safetensors"

@@ -1,11 +1,9 @@
 """The calls on which Sloop's policies are compared with their references."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tools.policies.checkpoints import (
     CAMERAS,
@@ -13,10 +11,9 @@ from tools.policies.checkpoints import (
     LEROBOT_HORIZON,
     NETWORK_COLUMNS,
     TASKS,
-    generator_for,
 )
+from tools.policies.common import frame, generator_for
 
-RECORDED = Path(__file__).parents[2] / "tests" / "policies" / "recorded.json"
 EXECUTED_ACTIONS = 3
 INFERENCE_DELAY = 2
 OPENPI_HORIZONS = {"libero": 10, "droid": 15, "aloha": 50}
@@ -54,13 +51,6 @@ CASES = {
     "droid": Case("droid"),
     "aloha": Case("aloha"),
 }
-
-
-def frame(generator: np.random.RandomState, height: int, width: int) -> NDArray[np.uint8]:
-    """Single pixels tell ways of resizing apart, and blocks tell places apart."""
-    blocks = generator.randint(0, 128, (height // 16 + 1, width // 16 + 1, 3))
-    coarse = blocks.repeat(16, axis=0).repeat(16, axis=1)[:height, :width]
-    return (coarse + generator.randint(0, 128, (height, width, 3))).astype(np.uint8)
 
 
 def observe(checkpoint: str, task: str = TASKS[0], call: int = 0) -> dict[str, Any]:
@@ -102,7 +92,3 @@ def observe(checkpoint: str, task: str = TASKS[0], call: int = 0) -> dict[str, A
         "executed_actions": EXECUTED_ACTIONS,
         "inference_delay": INFERENCE_DELAY,
     }
-
-
-def distance(first: Any, second: Any) -> float:
-    return float(np.sqrt(np.mean((np.asarray(first) - np.asarray(second)) ** 2)))

@@ -4,8 +4,6 @@ The same name always gives the same files, since the references' outputs for the
 """
 
 import io
-import json
-import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,6 +15,8 @@ import torch
 from numpy.typing import NDArray
 from safetensors.torch import save_file
 from tokenizers import Tokenizer, decoders, models, normalizers, processors
+
+from tools.policies.common import generator_for, linear, write_json
 
 VOCABULARY = 330
 NETWORK_COLUMNS = 32
@@ -77,17 +77,6 @@ OPENPI = {
     "droid": ("droid", 8, 8),
     "aloha": ("trossen", 14, 14),
 }
-
-
-def generator_for(name: str) -> np.random.RandomState:
-    """NumPy keeps this older generator's values the same in every release."""
-    return np.random.RandomState(zlib.crc32(name.encode()))
-
-
-def linear(name: str, rows: int, columns: int, bias: bool = False) -> Iterator[tuple[str, Any]]:
-    yield f"{name}.weight", (rows, columns)
-    if bias:
-        yield f"{name}.bias", (rows,)
 
 
 def vision_shapes(prefix: str) -> Iterator[tuple[str, Any]]:
@@ -217,11 +206,6 @@ def random_statistics(name: str, width: int) -> dict[str, NDArray[np.float32]]:
     offsets = {"min": -2.5, "q01": -2.0, "mean": 0.0, "q99": 1.7, "max": 2.2}
     statistics = {kind: mean + offset * spread for kind, offset in offsets.items()}
     return {kind: row.astype(np.float32) for kind, row in (statistics | {"std": spread}).items()}
-
-
-def write_json(path: Path, value: Any) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(json.dumps(value, indent=2))
 
 
 def write_processor(folder: Path, name: str, steps: dict[str, dict[str, Any]]) -> None:

@@ -4,7 +4,6 @@ It needs an environment of its own, with LeRobot and openpi; docs/robots.md desc
 network is always LeRobot's. For openpi's checkpoints, openpi's transforms stand around it.
 """
 
-import json
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -33,10 +32,9 @@ from tools.policies.cases import (
     EXECUTED_ACTIONS,
     INFERENCE_DELAY,
     OPENPI_HORIZONS,
-    RECORDED,
     Case,
-    distance,
 )
+from tools.policies.common import make_record, write_records
 
 
 def shrink_lerobot(patches: ExitStack) -> None:
@@ -223,15 +221,13 @@ def run_reference(case: Case, folder: Path, precision: str) -> Any:
 
 
 def main() -> None:
-    lines = []
+    records = {}
     for name, case in CASES.items():
         with tempfile.TemporaryDirectory() as scratch:
             folder = checkpoints.write_policy(case.checkpoint, Path(scratch))
             exact = run_reference(case, folder, "float32")
-            error = distance(run_reference(case, folder, "bfloat16"), exact)
-        record = {"bf16_error": round(error, 6), "actions": exact.astype(float).round(5).tolist()}
-        lines.append(f'"{name}": {json.dumps(record)}')
-    RECORDED.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+            records[name] = make_record(exact, run_reference(case, folder, "bfloat16"))
+    write_records("pi05", records)
 
 
 if __name__ == "__main__":

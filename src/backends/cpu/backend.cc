@@ -12,6 +12,7 @@
 #include "backends/cpu/kernel_set.h"
 #include "backends/cpu/logprobs.h"
 #include "backends/cpu/pages.h"
+#include "backends/cpu/patches.h"
 #include "base/error.h"
 #include "base/host.h"
 #include "ops/banded_matrix.h"
@@ -195,6 +196,7 @@ class CpuBackend final : public Backend {
   void normalize(const Normalize& op) override { kernels_.normalize(pool_, op); }
   void gather_rows(const GatherRows& op) override { kernels_.gather_rows(pool_, op); }
   void multiply_add(const MultiplyAdd& op) override { kernels_.multiply_rows(pool_, op); }
+  void cut_patches(const CutPatches& op) override { cpu::cut_patches(pool_, op); }
   void pool(const Pool& op) override { kernels_.pool_rows(pool_, op); }
 
   void select_outputs(const SelectOutputs& op) override {

@@ -27,6 +27,7 @@ sloop_library(cuda
     linear/tiled.cu
     linear/tiled_hopper.cu
     linear/variants.cc
+    patches.cu
     probe.cu
     sample/logprobs.cu
     sample/sample.cu

@@ -12,6 +12,7 @@
 #include "backends/cuda/linear/linear.h"
 #include "backends/cuda/linear/load.h"
 #include "backends/cuda/linear/variants.h"
+#include "backends/cuda/patches.h"
 #include "backends/cuda/probe.h"
 #include "backends/cuda/sample/logprobs.h"
 #include "backends/cuda/sample/sample.h"
@@ -173,6 +174,7 @@ class CudaBackend final : public Backend {
   void normalize(const Normalize& op) override { cuda::normalize(context_, op); }
   void gather_rows(const GatherRows& op) override { cuda::gather_rows(context_, op); }
   void multiply_add(const MultiplyAdd& op) override { cuda::multiply_add(context_, op); }
+  void cut_patches(const CutPatches& op) override { cuda::cut_patches(context_, op); }
   void pool(const Pool& op) override { cuda::pool(context_, op); }
 
   void sample(const Sample& op) override { cuda::sample(context_, op); }

@@ -1,5 +1,7 @@
+#include <fmt/format.h>
+
 #include "cli/flags/model_flags.h"
-#include "cli/task_loading.h"
+#include "tasks/policy/registry.h"
 
 namespace sloop::cli {
 namespace {
@@ -58,7 +60,7 @@ void add_policy_flags(CLI::App& command, ContractOptions& options) {
              "What a chunk takes from the one before it (off)");
   add_number<int>(command, "--executed-actions", options.executed_rows, {0, kMostHorizon},
                   "How many of a chunk the robot runs before its next call");
-  command.footer(fmt::format("{}, {}", command.get_footer(), kPolicyShape));
+  command.footer(fmt::format("{}, {}", command.get_footer(), fmt::join(policy_shapes(), ", ")));
 }
 
 }  // namespace sloop::cli

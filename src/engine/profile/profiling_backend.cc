@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "engine/stopwatch.h"
+#include "ops/patches.h"
 
 namespace sloop {
 namespace {
@@ -80,6 +81,7 @@ class CallKeeper final : public ProfilingBackend {
   void normalize(const Normalize& op) override { pass(&Backend::normalize, op); }
   void gather_rows(const GatherRows& op) override { pass(&Backend::gather_rows, op); }
   void multiply_add(const MultiplyAdd& op) override { pass(&Backend::multiply_add, op); }
+  void cut_patches(const CutPatches& op) override { pass(&Backend::cut_patches, op); }
   void pool(const Pool& op) override { pass(&Backend::pool, op); }
 
   [[nodiscard]] DeviceInfo info() const override { return device_->info(); }

@@ -7,15 +7,10 @@
 #include <string>
 #include <vector>
 
-#include "weights/weight_source.h"
+#include "models/policy/flow.h"
+#include "models/policy/host_dense.h"
 
 namespace sloop {
-
-// Of the sines that encode a time.
-struct TimePeriods {
-  double shortest = 0.004;
-  double longest = 4;
-};
 
 class TimeConditions {
  public:
@@ -23,16 +18,12 @@ class TimeConditions {
                  std::span<const double> times, TimePeriods periods);
 
   // For each time, `width` scales, as many shifts and as many gates.
-  [[nodiscard]] std::vector<std::vector<float>> modulations(const std::string& norm) const;
+  [[nodiscard]] HostRows modulations(const std::string& norm) const;
 
  private:
-  using Vectors = std::vector<std::vector<float>>;
-
-  [[nodiscard]] Vectors apply(const std::string& module, int rows, const Vectors& inputs) const;
-
   const WeightSource& source_;
   int width_;
-  Vectors conditions_;
+  HostRows conditions_;
 };
 
 }  // namespace sloop

@@ -1,27 +1,10 @@
 #include "models/pi05/pi05.h"
 
-#include <fmt/core.h>
-
-#include <cmath>
-
 namespace sloop {
 namespace {
 
-constexpr NormStyle kGemmaNorm{.epsilon = 1e-6F, .offset = 1};
 constexpr const char* kAttentionNorm = "input_layernorm";
 constexpr const char* kMlpNorm = "post_attention_layernorm";
-
-std::string layer_prefix(const StackShape& stack, int index) {
-  return fmt::format("{}layers.{}.", stack.prefix, index);
-}
-
-Layer gemma_layer(ModelBuilder& builder, const StackShape& stack, int index) {
-  return {.builder = builder,
-          .prefix = layer_prefix(stack, index),
-          .hidden = stack.hidden,
-          .norm_style = kGemmaNorm,
-          .index = index};
-}
 
 }  // namespace
 
@@ -31,30 +14,11 @@ Modulations compute_modulations(const Pi05Shape& shape, const TimeConditions& co
     modulations[norm] = conditions.modulations(norm);
   };
   for (int index = 0; index < shape.expert.layers; ++index) {
-    add(layer_prefix(shape.expert, index) + kAttentionNorm);
-    add(layer_prefix(shape.expert, index) + kMlpNorm);
+    add(shape.expert.layer_prefix(index) + kAttentionNorm);
+    add(shape.expert.layer_prefix(index) + kMlpNorm);
   }
   add(shape.expert.prefix + "norm");
   return modulations;
-}
-
-GeluMlp::GeluMlp(const Layer& layer, int width, const Norm& norm, Epilogue ending)
-    : gate_{.norm = norm,
-            .weight = layer.reader({layer.module("mlp.gate_proj", width)}),
-            .epilogue = Epilogue::gelu_tanh},
-      up_{.norm = norm, .weight = layer.reader({layer.module("mlp.up_proj", width)})},
-      down_{.weight = layer.writer(layer.module("mlp.down_proj", layer.hidden), width),
-            .epilogue = ending},
-      projected_(layer.builder.activations(Activation::projected, width)),
-      mixed_(layer.builder.activations(Activation::mixed, width)) {}
-
-void GeluMlp::apply(const Pass& pass, const Tensor& input, const Tensor& output) const {
-  const Tensor projected = projected_.first_rows(input.rows);
-  const Tensor mixed = mixed_.first_rows(input.rows);
-  gate_.apply(pass, input, mixed);
-  up_.apply(pass, input, projected);
-  pass.backend.multiply_add({.input = mixed, .factors = projected, .output = mixed});
-  down_.apply(pass, mixed, output);
 }
 
 AdaptiveNorm::AdaptiveNorm(ModelBuilder& builder,
@@ -91,7 +55,7 @@ ExpertLayer::ExpertLayer(const Layer& layer, const Pi05Shape& shape, const Modul
                          const Rope& rope)
     : heads_(shape.heads),
       rope_(rope),
-      cache_(shape.vision.layers + layer.index),
+      cache_(shape.vision.stack.layers + layer.index),
       attention_norm_(layer.builder, modulations.at(layer.prefix + kAttentionNorm)),
       input_{.weight = layer.reader({layer.module("self_attn.q_proj", heads_.query_width()),
                                      layer.module("self_attn.k_proj", heads_.kv_width()),
@@ -124,56 +88,22 @@ void ExpertLayer::forward(const Pass& pass, int time, const Tensor& residual) co
 }
 
 Pi05::Pi05(const Pi05Shape& shape, const Modulations& modulations, ModelBuilder& builder)
-    : tower_(shape, builder),
-      projector_(
-          load_dense(builder, {shape.projector, shape.backbone.hidden}, shape.vision.hidden)),
-      table_(builder.matrix({{shape.table, shape.vocabulary}}, shape.backbone.hidden,
-                            MatrixUse::embedding)),
+    : backbone_(shape, BackboneUse::keys_and_values, builder),
       action_input_(load_dense(builder, {shape.root + "action_in_proj", shape.expert.hidden},
                                shape.action_width)),
       final_norm_(builder, modulations.at(shape.expert.prefix + "norm")),
       action_output_(load_dense(builder, {shape.root + "action_out_proj", shape.action_width},
                                 shape.expert.hidden)),
-      prefix_residual_(builder.activations(Activation::residual, shape.backbone.hidden)),
       action_residual_(builder.activations(Activation::residual, shape.expert.hidden)),
       rounded_actions_(builder.activations(Activation::mixed, shape.action_width)) {
-  const int hidden = shape.backbone.hidden;
-  text_scale_ =
-      place_table(builder, std::vector(hidden, std::sqrt(static_cast<float>(hidden))), hidden);
-  const Config usual_rope(R"({"rope_theta": 10000})", "pi0.5");
-  const Rope rope =
-      read_rope_table(usual_rope, shape.heads.head_size, RopeStyle::whole_head).place(builder);
-
-  for (int index = 0; index < shape.backbone.layers; ++index) {
-    const Layer layer = gemma_layer(builder, shape.backbone, index);
-    const bool is_last = index + 1 == shape.backbone.layers;
-    BackboneLayer& built = backbone_.emplace_back();
-    built.attention = std::make_unique<AttentionBlock>(
-        layer, AttentionConfig{.geometry = shape.heads, .rope = rope, .takes_context = is_last});
-    if (!is_last) {
-      built.mlp.emplace(layer, shape.backbone.mlp_width, layer.norm(kMlpNorm, hidden),
-                        Epilogue::add);
-    }
-  }
   for (int index = 0; index < shape.expert.layers; ++index) {
-    expert_.emplace_back(gemma_layer(builder, shape.expert, index), shape, modulations, rope);
+    expert_.emplace_back(shape.expert.layer(builder, index, kGemmaNorm), shape, modulations,
+                         backbone_.rope());
   }
 }
 
 void Pi05::observe(const Pass& views, const Tensor& patches, const Pass& prefix) const {
-  const Tensor features = tower_.forward(views, patches);
-  const Tensor residual = prefix_residual_.first_rows(prefix.batch.shape.rows);
-  prefix.backend.embed({.batch = prefix.batch, .table = table_, .output = residual});
-  prefix.backend.multiply_add({.input = residual, .factors = text_scale_, .output = residual});
-  projector_.apply(views, features, residual.first_rows(features.rows));
-  for (const BackboneLayer& layer : backbone_) {
-    if (layer.mlp) {
-      layer.attention->forward(prefix, residual);
-      layer.mlp->apply(prefix, residual, residual);
-    } else {
-      layer.attention->append(prefix, layer.attention->input_norm(), residual);
-    }
-  }
+  backbone_.observe(views, patches, prefix);
 }
 
 void Pi05::predict(const Pass& pass, int time, const Tensor& actions,

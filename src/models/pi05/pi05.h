@@ -4,14 +4,11 @@
 // into actions, attending in each layer to that layer's keys and values.
 
 #include <map>
-#include <memory>
-#include <optional>
 #include <string>
 #include <vector>
 
-#include "models/blocks/attention.h"
 #include "models/pi05/modulation.h"
-#include "models/pi05/siglip.h"
+#include "models/pi05/paligemma.h"
 
 namespace sloop {
 
@@ -19,21 +16,6 @@ namespace sloop {
 using Modulations = std::map<std::string, std::vector<std::vector<float>>>;
 
 Modulations compute_modulations(const Pi05Shape& shape, const TimeConditions& conditions);
-
-// down(gelu(gate(x)) * up(x))
-class GeluMlp {
- public:
-  GeluMlp(const Layer& layer, int width, const Norm& norm, Epilogue ending);
-
-  void apply(const Pass& pass, const Tensor& input, const Tensor& output) const;
-
- private:
-  Projection gate_;
-  Projection up_;
-  Projection down_;
-  Tensor projected_;
-  Tensor mixed_;
-};
 
 // `time` is an index into the times that the modulations were computed for.
 class AdaptiveNorm {
@@ -83,22 +65,12 @@ class Pi05 {
   void predict(const Pass& pass, int time, const Tensor& actions, const Tensor& velocity) const;
 
  private:
-  struct BackboneLayer {
-    std::unique_ptr<AttentionBlock> attention;
-    std::optional<GeluMlp> mlp;  // Of the last layer, only the keys and values are used.
-  };
-
-  Siglip tower_;
-  Projection projector_;
-  const Matrix* table_;
-  Tensor text_scale_;
-  std::vector<BackboneLayer> backbone_;
+  PaliGemma backbone_;
   Projection action_input_;
   std::vector<ExpertLayer> expert_;
   AdaptiveNorm final_norm_;
   Projection action_output_;
 
-  Tensor prefix_residual_;
   Tensor action_residual_;
   Tensor rounded_actions_;
 };

@@ -83,7 +83,17 @@ int used_tokens(const std::string& reply) {
   return static_cast<int>(figure_in(reply, "prompt_tokens/used"));
 }
 
-// PaliGemma has a token for each digit.
+void add_token_times(const std::string& reply, CallTimes& times) {
+  times.action_tokens =
+      static_cast<int>(ObservationMessage(reply).observation().array("action_tokens").size());
+  if (times.action_tokens > 1) {
+    times.prefix_ms.push_back(figure_in(reply, "policy_timing/prefix_ms"));
+    times.token_ms.push_back((times.network_ms.back() - times.prefix_ms.back()) /
+                             (times.action_tokens - 1));
+  }
+}
+
+// The families' tokenizers all have a token for each digit.
 std::string task_of_length(RobotSocket& socket, const Contract& contract,
                            const RobotWorkload& workload, int tokens) {
   const int least = used_tokens(socket.call(write_observation(contract, workload, "0")));
@@ -113,6 +123,9 @@ CallTimes time_calls(uint16_t port, const Contract& contract, const RobotWorkloa
     times.round_trip_ms.push_back(1000 * stopwatch.seconds());
     times.network_ms.push_back(figure_in(reply, "policy_timing/infer_ms"));
     times.policy_ms.push_back(figure_in(reply, "server_timing/infer_ms"));
+    if (contract.writes_actions) {
+      add_token_times(reply, times);
+    }
   }
   return times;
 }

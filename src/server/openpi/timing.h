@@ -25,6 +25,11 @@ struct CallTimes {
   std::vector<double> network_ms;
   std::vector<double> policy_ms;
   std::vector<double> round_trip_ms;
+  // Only where the network writes more than one token: their number, the time until the first,
+  // and the mean time of the others.
+  int action_tokens = 0;
+  std::vector<double> prefix_ms;
+  std::vector<double> token_ms;
 };
 
 // The server on that port of 127.0.0.1 must keep the contract. Calls that warm it up come first.

@@ -2,46 +2,14 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "base/error.h"
-#include "base/json_file.h"
 #include "tasks/policy/sources.h"
 
 namespace sloop {
-namespace {
 
-namespace fs = std::filesystem;
-
-constexpr const char* kConfigFile = "config.json";
-
-bool is_lerobot(const Config& config) {
-  return config.has("type") && config.mentions("input_features");
-}
-
-// openpi's training writes no config at all.
-Config read_policy_config(const fs::path& folder) {
-  const fs::path path = folder / kConfigFile;
-  return {fs::exists(path) ? read_text_file(path) : "{}", path};
-}
-
-void take_openpi_conventions(const ContractOptions& options, Contract& contract) {
-  contract.conventions = Conventions::openpi;
-  if (const std::optional<RobotPreset> preset = find_preset(options.preset)) {
-    contract.flow.horizon = preset->horizon;
-    contract.writes_state = preset->writes_state;
-    contract.delta_columns = preset->delta_columns;
-    contract.adapts_aloha = options.preset == Preset::aloha;
-  } else if (!options.writes_state || !options.delta_columns) {
-    fail(
-        "openpi's files do not say whether the state is in the prompt, or which actions are "
-        "relative to it; give --preset, or both --discrete-state and --delta-columns");
-  }
-  if (options.early_lerobot) {
-    fail("--early-lerobot is for a checkpoint that runs with LeRobot's own statistics");
-  }
-}
-
-void take_options(const ContractOptions& options, Contract& contract) {
+void apply_contract_options(const ContractOptions& options, Contract& contract) {
   if (const std::optional<RobotPreset> preset = find_preset(options.preset)) {
     contract.image_keys = preset->image_keys;
     contract.state_keys = preset->state_keys;
@@ -105,46 +73,17 @@ void check_contract(const Contract& contract, const ContractOptions& options) {
   if (contract.executed_rows && contract.overlap == Overlap::off) {
     fail("--executed-actions has a meaning only with --overlap");
   }
+  if (contract.writes_actions && (options.steps || options.overlap != Overlap::off)) {
+    fail("--flow-steps and --overlap need a flow, but this policy writes its actions as tokens");
+  }
+  if (!contract.writes_actions && (options.action_tokenizer || options.most_action_tokens)) {
+    fail(
+        "--action-tokenizer and --action-tokens are for a policy that writes its actions as "
+        "tokens");
+  }
 }
 
-}  // namespace
-
-bool is_policy(const ModelFiles& files) {
-  if (!files.has(kConfigFile)) {
-    return files.has("assets") && (files.has("model.safetensors") || files.has("params"));
-  }
-  const Config config(files.read(kConfigFile), files.origin(kConfigFile));
-  return !config.has("model_type") && (is_lerobot(config) || config.has("paligemma_variant"));
-}
-
-Contract resolve_contract(const fs::path& folder, const ContractOptions& options) {
-  if (fs::exists(folder / "params") && !SafetensorsFolder::is_in(folder)) {
-    fail("{} is a JAX checkpoint; convert it with openpi's convert_jax_model_to_pytorch.py",
-         folder.string());
-  }
-  const Config config = read_policy_config(folder);
-  Contract contract;
-  if (is_lerobot(config)) {
-    read_lerobot_config(folder, contract);
-  }
-  if (is_lerobot(config) && !options.statistics_file) {
-    read_lerobot_processors(folder, contract);
-    if (options.early_lerobot) {
-      contract.conventions = Conventions::early_lerobot;
-      contract.padded_state_width = config.integer("max_state_dim", {1, kMostRobotColumns}, 32);
-    }
-  } else {
-    read_openpi_statistics(folder, options, contract);
-    take_openpi_conventions(options, contract);
-    contract.flow.horizon =
-        config.integer("action_horizon", {1, kMostHorizon}, contract.flow.horizon);
-  }
-  take_options(options, contract);
-  check_contract(contract, options);
-  return contract;
-}
-
-Contract made_up_contract(ContractOptions options) {
+Contract made_up_contract(ContractOptions options, Contract usual) {
   if (options.statistics_file) {
     fail("--norm-stats is for trained weights");
   }
@@ -152,11 +91,14 @@ Contract made_up_contract(ContractOptions options) {
     options.preset = Preset::libero;
   }
   const RobotPreset robot = find_preset(options.preset).value();
-  Contract contract{.statistics_origin = "random weights",
-                    .state = Scaler::identity(robot.state_width),
-                    .actions = Scaler::identity(options.action_width.value_or(robot.action_width))};
-  take_openpi_conventions(options, contract);
-  take_options(options, contract);
+  Contract contract = std::move(usual);
+  contract.statistics_origin = "random weights";
+  contract.state = Scaler::identity(robot.state_width);
+  contract.actions = Scaler::identity(options.action_width.value_or(robot.action_width));
+  if (contract.conventions == Conventions::openpi) {
+    take_openpi_conventions(options, contract);
+  }
+  apply_contract_options(options, contract);
   check_contract(contract, options);
   return contract;
 }

@@ -3,13 +3,11 @@
 // All that a policy must agree on with its training and its robot, and that its weights do not say.
 
 #include <cstdint>
-#include <filesystem>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "base/model_files.h"
-#include "models/pi05/runner.h"
+#include "models/policy/flow.h"
 #include "tasks/policy/scaler.h"
 
 namespace sloop {
@@ -18,6 +16,7 @@ inline constexpr int kMostViews = 16;
 inline constexpr int kMostHorizon = 1024;
 inline constexpr int kMostFlowSteps = 100;
 inline constexpr int kMostRobotColumns = 1024;
+inline constexpr int kMostActionTokens = 4096;
 
 // Whose code prepared the inputs in training.
 enum class Conventions : uint8_t {
@@ -57,6 +56,9 @@ struct ContractOptions {
   bool early_lerobot = false;
   Overlap overlap = Overlap::off;
   std::optional<int> executed_rows;
+  // Of a network that writes its actions as text.
+  std::optional<std::string> action_tokenizer;
+  std::optional<int> most_action_tokens;
 
   bool operator==(const ContractOptions&) const = default;
 };
@@ -66,7 +68,7 @@ struct Contract {
   std::vector<std::string> image_keys;  // In the network's order.
   std::vector<std::string> state_keys;  // Their values are joined.
   std::string prompt_key = "prompt";
-  std::string tokenizer = "google/paligemma-3b-pt-224";  // What it was trained with.
+  std::string tokenizer;  // What it was trained with.
   std::string statistics_origin;
   Scaler state;
   Scaler actions;
@@ -74,19 +76,19 @@ struct Contract {
   int padded_state_width = 0;      // Zeros fill the written state up to this.
   std::vector<int> delta_columns;  // The network gives these less the state.
   bool adapts_aloha = false;
+  bool writes_actions = false;  // As text, and so without a flow.
   FlowSettings flow;
   Overlap overlap = Overlap::off;
   std::optional<int> executed_rows;  // Between two calls, unless an observation says.
   ChunkingSettings chunking;
 };
 
-// Whether the folder is a robot policy's, of any family.
-bool is_policy(const ModelFiles& files);
+// The last two steps of resolving one. They fail, naming the flag that would settle it.
+void apply_contract_options(const ContractOptions& options, Contract& contract);
+void check_contract(const Contract& contract, const ContractOptions& options);
 
-// Fails for whatever is missing or not implemented, naming the flag that would settle it.
-Contract resolve_contract(const std::filesystem::path& folder, const ContractOptions& options);
-
-// For random weights: the preset's, or else LIBERO's, with statistics that change nothing.
-Contract made_up_contract(ContractOptions options);
+// For random weights: `usual` with the preset's robot, or else LIBERO's, and with statistics that
+// change nothing.
+Contract made_up_contract(ContractOptions options, Contract usual);
 
 }  // namespace sloop

@@ -35,25 +35,18 @@ double faded_weight(Fade fade, double share) {
 }  // namespace
 
 void Episode::prepare(const Observation& observation, std::span<const double> state,
-                      FlowInput& input) {
+                      NetworkInput& input) {
   input.start = noise_for(observation);
-  if (contract_.overlap == Overlap::off) {
+  start_from(observation, carried_rows(observation, state), input);
+}
+
+void Episode::start_from(const Observation& observation, std::vector<float> rest,
+                         NetworkInput& input) const {
+  if (rest.empty()) {
     return;
   }
-  // OpenPI's client says nothing when an episode ends, but a new task is always a new one.
-  const bool resets = observation.has(kResetKey) && observation.count(kResetKey, 1) == 1;
-  if (chunk_.empty() || resets || observation.text(contract_.prompt_key) != task_) {
-    return;
-  }
-  const int executed = executed_rows(observation);
-  if (executed >= contract_.flow.horizon) {
-    return;
-  }
-  std::vector<float> rest = unexecuted(executed, state);
   if (contract_.overlap == Overlap::real_time) {
-    input.guidance =
-        guidance(std::move(rest),
-                 observation.has(kDelayKey) ? observation.count(kDelayKey, kMostActionCount) : 0);
+    input.guidance = guidance(std::move(rest), delay_of(observation));
     return;
   }
   input.is_warm = true;
@@ -66,23 +59,48 @@ void Episode::prepare(const Observation& observation, std::span<const double> st
 
 void Episode::remember(const Observation& observation, std::vector<double> state,
                        std::vector<float> chunk) {
+  if (contract_.overlap == Overlap::off) {
+    return;
+  }
+  if (std::ssize(chunk) != int64_t{rows_} * width_ ||
+      std::ssize(state) != contract_.state.width()) {
+    fail("an episode remembers a chunk of {} by {} and a state of {}", rows_, width_,
+         contract_.state.width());
+  }
   task_ = observation.text(contract_.prompt_key);
   state_ = std::move(state);
   chunk_ = std::move(chunk);
 }
 
 std::vector<float> Episode::noise_for(const Observation& observation) {
-  const int horizon = contract_.flow.horizon;
-  std::vector<float> noise(static_cast<size_t>(horizon) * width_);
+  std::vector<float> noise(static_cast<size_t>(rows_) * width_);
   if (!observation.has(kNoiseKey)) {
     std::normal_distribution<float> normal;
     std::ranges::generate(noise, [&] { return normal(generator_); });
-  } else if (observation.array(kNoiseKey).shape == std::vector<int64_t>{horizon, width_}) {
+  } else if (observation.array(kNoiseKey).shape == std::vector<int64_t>{rows_, width_}) {
     std::ranges::copy(observation.numbers(kNoiseKey, std::ssize(noise)), noise.begin());
   } else {
-    fail("\"{}\" must have the shape [{}, {}]", kNoiseKey, horizon, width_);
+    fail("\"{}\" must have the shape [{}, {}]", kNoiseKey, rows_, width_);
   }
   return noise;
+}
+
+std::vector<float> Episode::carried_rows(const Observation& observation,
+                                         std::span<const double> state) const {
+  if (contract_.overlap == Overlap::off) {
+    return {};
+  }
+  // OpenPI's client says nothing when an episode ends, but a new task is always a new one.
+  const bool resets = observation.has(kResetKey) && observation.count(kResetKey, 1) == 1;
+  if (chunk_.empty() || resets || observation.text(contract_.prompt_key) != task_) {
+    return {};
+  }
+  const int executed = executed_rows(observation);
+  return executed < contract_.flow.horizon ? unexecuted(executed, state) : std::vector<float>();
+}
+
+int Episode::delay_of(const Observation& observation) {
+  return observation.has(kDelayKey) ? observation.count(kDelayKey, kMostActionCount) : 0;
 }
 
 int Episode::executed_rows(const Observation& observation) const {
@@ -100,7 +118,8 @@ int Episode::executed_rows(const Observation& observation) const {
 
 // Relative columns keep their targets, and so move against the state.
 std::vector<float> Episode::unexecuted(int executed, std::span<const double> state) const {
-  std::vector<float> rest(chunk_.begin() + ptrdiff_t{executed} * width_, chunk_.end());
+  std::vector<float> rest(chunk_.begin() + ptrdiff_t{executed} * width_,
+                          chunk_.begin() + ptrdiff_t{contract_.flow.horizon} * width_);
   const Scaler& scaler = contract_.actions;
   for (size_t row = 0; row < rest.size(); row += width_) {
     for (const int column : contract_.delta_columns) {
@@ -113,12 +132,11 @@ std::vector<float> Episode::unexecuted(int executed, std::span<const double> sta
 
 // LeRobot keeps only the robot's own columns of a chunk, and so pulls the padding towards zero.
 Guidance Episode::guidance(std::vector<float> rest, int delay) const {
-  const int horizon = contract_.flow.horizon;
   const int end = std::min(contract_.chunking.rows, static_cast<int>(rest.size()) / width_);
   Guidance result{.previous = std::move(rest),
-                  .weights = std::vector<float>(horizon),
+                  .weights = std::vector<float>(rows_),
                   .strongest = contract_.chunking.strongest};
-  result.previous.resize(static_cast<size_t>(horizon) * width_);
+  result.previous.resize(static_cast<size_t>(rows_) * width_);
   for (int row = 0; row < end; ++row) {
     const std::span values =
         std::span(result.previous).subspan(static_cast<size_t>(row) * width_, width_);

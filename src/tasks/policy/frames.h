@@ -1,16 +1,24 @@
 #pragma once
 
-#include <span>
-#include <string>
+// A camera's frame is bytes, or floats from 0 to 1, with its three channels first or last.
 
+#include <string>
+#include <vector>
+
+#include "models/policy/input.h"
 #include "tasks/policy/contract.h"
 #include "tasks/policy/observation.h"
 
 namespace sloop {
 
-// Fits a camera's frame into a square of [side, side, channel], from -1 to 1, as training did. The
-// frame is bytes, or floats from 0 to 1, with its three channels first or last.
-void letterbox(const Observation& observation, const std::string& key, Conventions conventions,
-               int side, std::span<float> square);
+// As it came, but with its channels last.
+Frame read_frame(const Observation& observation, const std::string& key);
+// The same in bytes. As in openpi, floats are truncated.
+Image read_image(const Observation& observation, const std::string& key);
+
+// The contract's cameras, for Views of that side. openpi fits them into their squares with Pillow,
+// which happens here; LeRobot's way is that of Views itself.
+std::vector<Frame> read_square_frames(const Observation& observation, const Contract& contract,
+                                      int side);
 
 }  // namespace sloop

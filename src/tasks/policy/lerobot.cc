@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "base/json_file.h"
 #include "tasks/policy/sources.h"
+#include "weights/safetensors.h"
 
 namespace sloop {
 namespace {
@@ -21,8 +22,6 @@ namespace fs = std::filesystem;
 constexpr size_t kMaxConfigBytes = size_t{256} << 10;
 constexpr const char* kStateFeature = "observation.state";
 constexpr const char* kActionFeature = "action";
-constexpr const char* kLostStatistics =
-    "a port of an openpi checkpoint needs openpi's norm_stats.json, as --norm-stats";
 
 Config read_settings(const fs::path& path) {
   return {read_text_file(path, kMaxConfigBytes), path};
@@ -69,10 +68,11 @@ ChunkingSettings read_chunking(const Config& config) {
 // One of the two files of steps. A step that we do not know may change anything.
 class Processor {
  public:
-  Processor(const fs::path& folder, const char* name, const std::set<std::string>& known)
-      : folder_(folder), path_(folder / name) {
+  Processor(const fs::path& folder, const char* name, const std::set<std::string>& known,
+            const char* advice)
+      : folder_(folder), path_(folder / name), advice_(advice) {
     if (!fs::exists(path_)) {
-      fail("{} is missing, and with it the statistics; {}", path_.string(), kLostStatistics);
+      fail("{} is missing, and with it the statistics; {}", path_.string(), advice_);
     }
     for (const Config& step : read_settings(path_).sections("steps")) {
       const char* key = step.has("class") ? "class" : "registry_name";
@@ -91,7 +91,7 @@ class Processor {
   [[nodiscard]] Scaler scaler(const char* step, const char* feature, const char* type,
                               int declared_width) const {
     if (!has(step)) {
-      fail("{} has no {}; {}", path_.string(), step, kLostStatistics);
+      fail("{} has no {}; {}", path_.string(), step, advice_);
     }
     const Config modes = settings(step).section("norm_map");
     for (const std::string& key : modes.keys()) {
@@ -131,13 +131,13 @@ class Processor {
     const std::string name = fmt::format("{}.{}", feature, kind);
     const Config& entry = steps_.at(step);
     if (!entry.has("state_file")) {
-      fail("{} names no file of statistics; {}", path_.string(), kLostStatistics);
+      fail("{} names no file of statistics; {}", path_.string(), advice_);
     }
     const fs::path path = folder_ / fs::path(entry.text("state_file")).filename();
     const SafetensorsFile file(path);
     const auto found = file.tensors().find(name);
     if (found == file.tensors().end()) {
-      fail("{} has no {}; {}", path.string(), name, kLostStatistics);
+      fail("{} has no {}; {}", path.string(), name, advice_);
     }
     const StoredTensor& tensor = found->second;
     if (!tensor.type || tensor.shape.size() != 1 || tensor.shape[0] < 1 ||
@@ -154,6 +154,7 @@ class Processor {
 
   fs::path folder_;
   fs::path path_;
+  const char* advice_;  // Where statistics are missing.
   std::map<std::string, Config> steps_;
 };
 
@@ -194,11 +195,17 @@ int declared_width(const Config& features, const char* name) {
 
 }  // namespace
 
+Config read_policy_config(const fs::path& folder) {
+  const fs::path path = folder / kPolicyConfigFile;
+  return {fs::exists(path) ? read_text_file(path) : "{}", path};
+}
+
+bool is_lerobot(const Config& config) {
+  return config.has("type") && config.mentions("input_features") && !config.has("model_type");
+}
+
 void read_lerobot_config(const fs::path& folder, Contract& contract) {
-  const Config config = read_settings(folder / "config.json");
-  if (config.text("type") != "pi05") {
-    config.refuse("type", "pi05 is the only policy that is implemented");
-  }
+  const Config config = read_settings(folder / kPolicyConfigFile);
   for (const char* option : {"use_visual_memory", "use_proprioceptive_memory", "use_peft"}) {
     if (config.flag(option, false)) {
       config.refuse(option, "that is not implemented");
@@ -207,27 +214,30 @@ void read_lerobot_config(const fs::path& folder, Contract& contract) {
   if (config.integer("n_obs_steps", {1, kMostHorizon}, 1) != 1) {
     config.refuse("n_obs_steps", "only one observation at a time is implemented");
   }
-  contract.image_keys = cameras_in_order(folder / "config.json", config.section("input_features"));
+  contract.image_keys =
+      cameras_in_order(folder / kPolicyConfigFile, config.section("input_features"));
   contract.state_keys = {kStateFeature};
   FlowSettings& flow = contract.flow;
   flow.horizon = config.integer("chunk_size", {1, kMostHorizon}, 50);
-  flow.steps = config.integer("num_inference_steps", {1, kMostFlowSteps}, flow.steps);
   flow.periods = {config.positive("min_period", flow.periods.shortest),
                   config.positive("max_period", flow.periods.longest)};
   contract.chunking = read_chunking(config.section("rtc_config"));
 }
 
-void read_lerobot_processors(const fs::path& folder, Contract& contract) {
+void read_lerobot_processors(const fs::path& folder, const LeRobotSteps& steps,
+                             Contract& contract) {
   constexpr const char* kNormalizer = "normalizer_processor";
-  constexpr const char* kStateWriter = "pi05_prepare_state_tokenizer_processor_step";
-  const Processor before(folder, "policy_preprocessor.json",
-                         {"rename_observations_processor", "to_batch_processor",
-                          "relative_actions_processor", "delta_actions_processor", kNormalizer,
-                          kStateWriter, "tokenizer_processor", "device_processor"});
+  std::set<std::string> known = steps.for_training;
+  known.insert({"rename_observations_processor", "to_batch_processor", "relative_actions_processor",
+                "delta_actions_processor", kNormalizer, steps.prompt, "tokenizer_processor",
+                "device_processor"});
+  const Processor before(folder, "policy_preprocessor.json", known, steps.without_statistics);
   const Processor after(
       folder, "policy_postprocessor.json",
-      {"unnormalizer_processor", "absolute_actions_processor", "device_processor"});
-  const Config config = read_settings(folder / "config.json");
+      {"unnormalizer_processor", "absolute_actions_processor", "device_processor"},
+      steps.without_statistics);
+  const Config config = read_settings(folder / kPolicyConfigFile);
+  contract.conventions = Conventions::lerobot;
   contract.statistics_origin = folder;
   contract.state = before.scaler(kNormalizer, kStateFeature, "STATE",
                                  declared_width(config.section("input_features"), kStateFeature));
@@ -242,8 +252,8 @@ void read_lerobot_processors(const fs::path& folder, Contract& contract) {
   if (normalizer.has("normalize_observation_keys")) {
     normalizer.refuse("normalize_observation_keys", "that is not implemented");
   }
-  if (!before.has(kStateWriter)) {
-    fail("{} has no {}", (folder / "policy_preprocessor.json").string(), kStateWriter);
+  if (!before.has(steps.prompt)) {
+    fail("{} has no {}", (folder / "policy_preprocessor.json").string(), steps.prompt);
   }
   if (after.settings("absolute_actions_processor").flag("enabled", false)) {
     const char* step = before.has("delta_actions_processor") ? "delta_actions_processor"
@@ -257,6 +267,14 @@ void read_lerobot_processors(const fs::path& folder, Contract& contract) {
   const Config renames = before.settings("rename_observations_processor").section("rename_map");
   undo_renaming(renames, contract.image_keys);
   undo_renaming(renames, contract.state_keys);
+}
+
+void take_early_lerobot(const Config& config, const ContractOptions& options, Contract& contract) {
+  if (options.early_lerobot) {
+    contract.conventions = Conventions::early_lerobot;
+    contract.padded_state_width = config.integer("max_state_dim", {1, kMostRobotColumns}, 32);
+    contract.flow.border = -3;
+  }
 }
 
 }  // namespace sloop

@@ -96,6 +96,23 @@ std::optional<RobotPreset> find_preset(Preset preset) {
   return std::nullopt;
 }
 
+void take_openpi_conventions(const ContractOptions& options, Contract& contract) {
+  contract.conventions = Conventions::openpi;
+  if (const std::optional<RobotPreset> preset = find_preset(options.preset)) {
+    contract.flow.horizon = preset->horizon;
+    contract.writes_state = preset->writes_state;
+    contract.delta_columns = preset->delta_columns;
+    contract.adapts_aloha = options.preset == Preset::aloha;
+  } else if (!options.writes_state || !options.delta_columns) {
+    fail(
+        "openpi's files do not say whether the state is in the prompt, or which actions are "
+        "relative to it; give --preset, or both --discrete-state and --delta-columns");
+  }
+  if (options.early_lerobot) {
+    fail("--early-lerobot is for a checkpoint that runs with LeRobot's own statistics");
+  }
+}
+
 void read_openpi_statistics(const fs::path& folder, const ContractOptions& options,
                             Contract& contract) {
   const std::optional<RobotPreset> preset = find_preset(options.preset);

@@ -1,6 +1,8 @@
-#include "models/pi05/flow.h"
+#include "models/policy/flow.h"
 
 #include <algorithm>
+#include <cmath>
+#include <numbers>
 
 namespace sloop {
 
@@ -13,9 +15,23 @@ std::vector<double> flow_times(int steps) {
   return times;
 }
 
+std::vector<float> time_features(double time, int width, TimePeriods periods) {
+  const int pairs = width / 2;
+  std::vector<float> features(width);
+  for (int pair = 0; pair < pairs; ++pair) {
+    const double period =
+        periods.shortest * std::pow(periods.longest / periods.shortest, pair / (pairs - 1.0));
+    // In training the time is a float.
+    const double angle = 2 * std::numbers::pi * static_cast<float>(time) / period;
+    features[pair] = static_cast<float>(std::sin(angle));
+    features[pairs + pair] = static_cast<float>(std::cos(angle));
+  }
+  return features;
+}
+
 // The guided velocity is v - pull * (previous - (x - time * v)). As in LeRobot, the network's
 // Jacobian counts as the identity, so no backward pass is needed.
-std::vector<float> guided_step_terms(int steps, const Guidance& guidance) {
+std::vector<float> guided_step_terms(int steps, double travel, const Guidance& guidance) {
   const size_t size = guidance.previous.size();
   const size_t width = size / guidance.weights.size();
   const double length = 1.0 / steps;
@@ -34,7 +50,7 @@ std::vector<float> guided_step_terms(int steps, const Guidance& guidance) {
       const double pull = strength * guidance.weights[index / width];
       keep[index] = static_cast<float>(1 - length * pull);
       shift[index] = static_cast<float>(length * pull * guidance.previous[index]);
-      gain[index] = static_cast<float>(length * (pull * time - 1));
+      gain[index] = static_cast<float>(length * travel * (1 - pull * time));
     }
   }
   return terms;
