@@ -10,6 +10,7 @@ project(sloop VERSION 0.1.0 LANGUAGES CXX)
 
 option(SLOOP_CUDA "Build the CUDA back end where nvcc is found" ON)
 option(SLOOP_TESTS "Build the tests and the op benchmarks" OFF)
+option(SLOOP_PYTHON "Build the Python package, for the interpreter Python_EXECUTABLE" OFF)
 option(SLOOP_FUZZ "Build the fuzzers, with Clang, under ASan and UBSan" OFF)
 option(SLOOP_WARNINGS_AS_ERRORS "Fail on a compiler warning" OFF)
 option(SLOOP_UNITY "Compile each folder as one unit, for a quicker first build" OFF)
@@ -46,6 +47,10 @@ foreach(layer base weights hub text media ops backends models engine chat tasks 
 endforeach()
 
 install(TARGETS sloop)
+
+if(SLOOP_PYTHON)
+  add_subdirectory(python)
+endif()
 
 if(SLOOP_TESTS)
   enable_testing()

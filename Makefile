@@ -37,7 +37,8 @@ install: all
 
 configure-tests:
 	@tools/setup.sh build test python
-	$(CONFIGURE) -B "$(BUILD)" -DSLOOP_TESTS=ON $(CMAKE_OPTIONS)
+	$(CONFIGURE) -B "$(BUILD)" -DSLOOP_TESTS=ON -DSLOOP_PYTHON=ON \
+	  "-DPython_EXECUTABLE=$(CURDIR)/.venv/bin/python" $(CMAKE_OPTIONS)
 
 test: configure-tests
 	cmake --build "$(BUILD)" --parallel $(JOBS)

@@ -4,7 +4,7 @@
 set -uo pipefail
 cd "$(dirname "$0")/.." || exit
 
-mapfile -t sources < <(find src tests bench tools -regextype egrep -regex '.*\.(cc|h|cu|cuh)')
+mapfile -t sources < <(find src python tests bench tools -regextype egrep -regex '.*\.(cc|h|cu|cuh)')
 
 if [[ $1 == format ]]; then
   clang-format-19 -i "${sources[@]}" &&

@@ -114,6 +114,11 @@ install_python() {
   elif [[ ! -x .venv/bin/pip ]]; then
     create_with_venv .venv
   fi
+  local headers
+  headers=$(.venv/bin/python -c 'import sysconfig; print(sysconfig.get_path("include"))')
+  if [[ ! -f $headers/Python.h ]]; then
+    install_packages python3-dev
+  fi
   .venv/bin/python -m pip install --quiet --requirement tools/requirements.txt
   # Of dflash only the model is wanted, and not the data sets' libraries that its benchmark needs.
   # OpenPI's client pins a NumPy that is too old for the rest, but runs on ours.

@@ -55,6 +55,7 @@ sloop_unite_folders(sloop_cli)
 
 add_library(sloop_flags OBJECT
   flags/chat_commands.cc
+  flags/keywords.cc
   flags/main.cc
   flags/model_flags.cc
   flags/policy_flags.cc

@@ -13,6 +13,7 @@
 
 #include "base/error.h"
 #include "base/json_file.h"
+#include "cli/console_listener.h"
 
 namespace sloop::cli {
 namespace {
@@ -100,6 +101,9 @@ void write_aside(std::string_view text) {
 }
 
 void write_notice(std::string_view text) {
+  if (console_listener != nullptr) {
+    return console_listener->notice(text);
+  }
   std::string line(text);
   std::ranges::replace_if(line, [](unsigned char letter) { return std::iscntrl(letter); }, ' ');
   write_aside(line + '\n');
@@ -109,6 +113,9 @@ ProgressBar::ProgressBar(bool enabled) : enabled_(enabled && isatty(STDERR_FILEN
 
 void ProgressBar::show(std::string_view label, double fraction) {
   constexpr int kCells = 20;
+  if (console_listener != nullptr) {
+    console_listener->progress();
+  }
   const auto now = std::chrono::steady_clock::now();
   if (!enabled_ || (visible_ && now - drawn_at_ < std::chrono::milliseconds(100))) {
     return;

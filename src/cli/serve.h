@@ -5,11 +5,17 @@
 #include "cli/commands.h"
 #include "server/access.h"
 #include "server/http_server.h"
+#include "server/web_socket.h"
 #include "tasks/policy/policy.h"
 
 namespace sloop::cli {
 
-// Speaks OpenPI's protocol until `meanwhile` returns.
+// Gives each WebSocket a dialogue from `open`, until `meanwhile` returns.
+void serve_dialogues(std::function<server::Dialogue()> open, server::HttpServer& http,
+                     const server::AccessRules& rules, std::chrono::seconds client_timeout,
+                     const std::function<void()>& meanwhile);
+
+// The same, in OpenPI's protocol.
 void serve_robots(Policy& policy, server::HttpServer& http, const server::AccessRules& rules,
                   std::chrono::seconds client_timeout, const std::function<void()>& meanwhile);
 

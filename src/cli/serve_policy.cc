@@ -36,15 +36,21 @@ server::Admission admit_robot(const server::Request& head, const server::AccessR
 
 }  // namespace
 
-void serve_robots(Policy& policy, server::HttpServer& http, const server::AccessRules& rules,
-                  std::chrono::seconds client_timeout, const std::function<void()>& meanwhile) {
-  server::WebSocketServer sockets([&] { return server::openpi::open_dialogue(policy); },
-                                  client_timeout);
+void serve_dialogues(std::function<server::Dialogue()> open, server::HttpServer& http,
+                     const server::AccessRules& rules, std::chrono::seconds client_timeout,
+                     const std::function<void()>& meanwhile) {
+  server::WebSocketServer sockets(std::move(open), client_timeout);
   const server::HttpHandlers handlers{
       .admit = [&](const server::Request& head) { return admit_robot(head, rules, sockets); },
       .refuse = [](const server::Request& /*head*/, int status,
                    const std::string& reason) { return plain_response(status, reason); }};
   http.serve(handlers, meanwhile);
+}
+
+void serve_robots(Policy& policy, server::HttpServer& http, const server::AccessRules& rules,
+                  std::chrono::seconds client_timeout, const std::function<void()>& meanwhile) {
+  serve_dialogues([&] { return server::openpi::open_dialogue(policy); }, http, rules,
+                  client_timeout, meanwhile);
 }
 
 void serve_policy(const OpenOptions& open_options, const ServeOptions& options,

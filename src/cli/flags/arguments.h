@@ -33,6 +33,9 @@ struct Arguments {
   int exit_status = 0;
 };
 
+// Those that `serve` and `batch` share.
+void add_service_flags(CLI::App& command, Arguments& arguments);
+
 // Each command runs as soon as its flags are parsed.
 void add_chat_commands(CLI::App& app, Arguments& arguments);
 void add_task_commands(CLI::App& app, Arguments& arguments);

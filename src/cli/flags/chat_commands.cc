@@ -76,44 +76,6 @@ void add_run(CLI::App& app, Arguments& arguments) {
   command.callback([&] { arguments.exit_status = run(arguments.with_vision(), arguments.run); });
 }
 
-void add_service_flags(CLI::App& command, Arguments& arguments) {
-  ServiceOptions& options = arguments.service;
-  ServingOptions& serving = options.serving;
-  command.option_defaults()->group("Requests");
-  add_list(command, "--served-name", "NAME", options.served_names,
-           "A model's name in the API; repeat it for each in turn (MODEL)");
-  add_text(command, "--default-request-params", "JSON", options.default_request_params,
-           "Fields for the requests that lack them");
-  add_number<int>(command, "--max-active-requests", serving.active_requests,
-                  {1, kMaxActiveRequests}, "Requests that run at once (what suits the device)");
-  add_number<int>(command, "--prefill-budget-ms", serving.prefill_budget_ms, {1, 600'000},
-                  "How long prompts may hold up running replies (200)");
-
-  command.option_defaults()->group("Prefix cache");
-  add_number<size_t>(command, "--prefix-cache-mib", options.prefix_cache_mib, {0, 1 << 24},
-                     "Its device memory; 0 turns it off (all that is idle)");
-  add_number<size_t>(command, "--cache-host-mib", options.cache.host_mib, {0, 1 << 24},
-                     "Its host memory (GPU: what suits the machine; CPU: 0)");
-  CLI::Option* folder = add_text(command, "--cache-dir", "DIR", options.cache.folder,
-                                 "Also keep it on disk, where it survives a restart");
-  add_number<size_t>(command, "--cache-disk-mib", options.cache.disk_mib, {1, 1 << 30},
-                     "The most that it keeps there (32768)")
-      ->needs(folder);
-  command.add_flag("--reproducible", serving.reproducible,
-                   "Never let a reply depend on earlier requests");
-  add_tokenizer_flag(command, arguments.open);
-  add_vision_flags(command, arguments.open, arguments.vision);
-  MediaAccess& access = arguments.open.media_access;
-  add_text(command, "--allow-media-folder", "DIR", access.folder,
-           "Let requests name the images, videos and recordings under it")
-      ->check(CLI::ExistingDirectory);
-  command.add_flag("--allow-media-urls", access.fetches_urls, "Let requests name them by URL");
-  add_speculation_flags(command, arguments.open, SpeculationMode::automatic);
-  add_model_flags(command, arguments.open);
-  add_words(command, "MORE", options.more_models,
-            "Further models, such as an embedder; TASK=MODEL states what one is for");
-}
-
 void add_serve(CLI::App& app, Arguments& arguments) {
   constexpr int kDaySeconds = 24 * 60 * 60;
   CLI::App& command =
@@ -154,6 +116,44 @@ void add_batch(CLI::App& app, Arguments& arguments) {
 }
 
 }  // namespace
+
+void add_service_flags(CLI::App& command, Arguments& arguments) {
+  ServiceOptions& options = arguments.service;
+  ServingOptions& serving = options.serving;
+  command.option_defaults()->group("Requests");
+  add_list(command, "--served-name", "NAME", options.served_names,
+           "A model's name in the API; repeat it for each in turn (MODEL)");
+  add_text(command, "--default-request-params", "JSON", options.default_request_params,
+           "Fields for the requests that lack them");
+  add_number<int>(command, "--max-active-requests", serving.active_requests,
+                  {1, kMaxActiveRequests}, "Requests that run at once (what suits the device)");
+  add_number<int>(command, "--prefill-budget-ms", serving.prefill_budget_ms, {1, 600'000},
+                  "How long prompts may hold up running replies (200)");
+
+  command.option_defaults()->group("Prefix cache");
+  add_number<size_t>(command, "--prefix-cache-mib", options.prefix_cache_mib, {0, 1 << 24},
+                     "Its device memory; 0 turns it off (all that is idle)");
+  add_number<size_t>(command, "--cache-host-mib", options.cache.host_mib, {0, 1 << 24},
+                     "Its host memory (GPU: what suits the machine; CPU: 0)");
+  CLI::Option* folder = add_text(command, "--cache-dir", "DIR", options.cache.folder,
+                                 "Also keep it on disk, where it survives a restart");
+  add_number<size_t>(command, "--cache-disk-mib", options.cache.disk_mib, {1, 1 << 30},
+                     "The most that it keeps there (32768)")
+      ->needs(folder);
+  command.add_flag("--reproducible", serving.reproducible,
+                   "Never let a reply depend on earlier requests");
+  add_tokenizer_flag(command, arguments.open);
+  add_vision_flags(command, arguments.open, arguments.vision);
+  MediaAccess& access = arguments.open.media_access;
+  add_text(command, "--allow-media-folder", "DIR", access.folder,
+           "Let requests name the images, videos and recordings under it")
+      ->check(CLI::ExistingDirectory);
+  command.add_flag("--allow-media-urls", access.fetches_urls, "Let requests name them by URL");
+  add_speculation_flags(command, arguments.open, SpeculationMode::automatic);
+  add_model_flags(command, arguments.open);
+  add_words(command, "MORE", options.more_models,
+            "Further models, such as an embedder; TASK=MODEL states what one is for");
+}
 
 void add_chat_commands(CLI::App& app, Arguments& arguments) {
   add_run(app, arguments);
