@@ -27,6 +27,7 @@ constexpr const char* kDecisionConfig = "decision_config.json";
 // Of LeRobot's policies, which have no tokenizer of their own.
 constexpr const char* kPreprocessor = "policy_preprocessor.json";
 constexpr const char* kPostprocessor = "policy_postprocessor.json";
+constexpr const char* kProcessorConfig = "processor_config.json";
 constexpr const char* kSingleShard = "model.safetensors";
 constexpr const char* kShardIndex = "model.safetensors.index.json";
 
@@ -109,6 +110,10 @@ class Download {
 
   // What can run from the cache, though an optional file may be unaccounted for.
   [[nodiscard]] std::optional<fs::path> cached() const {
+    if (parts_.action_tokenizer) {
+      return snapshot_.is_cached(kProcessorConfig) ? std::optional(snapshot_.folder())
+                                                   : std::nullopt;
+    }
     std::vector<std::string> models = gguf_models(snapshot_.cached_files());
     std::erase_if(models, [&](const std::string& model) { return !has_all(splits_of(model)); });
     const std::optional<std::string> model = choose_gguf(models, repository_.tag);
@@ -121,7 +126,9 @@ class Download {
   }
 
   fs::path complete() {
-    fs::path path = wants_gguf() ? fetch_gguf() : fetch_folder();
+    fs::path path = parts_.action_tokenizer ? fetch_action_tokenizer()
+                    : wants_gguf()          ? fetch_gguf()
+                                            : fetch_folder();
     snapshot_.finish();
     return path;
   }
@@ -193,7 +200,7 @@ class Download {
       snapshot_.fetch({{kVocabulary, false}, {"merges.txt", false}});
     }
     if (parts_.text && read_json_file(snapshot_.folder() / kConfig).contains("vision_config")) {
-      snapshot_.fetch({{"processor_config.json", false},
+      snapshot_.fetch({{kProcessorConfig, false},
                        {"preprocessor_config.json", false},
                        {"video_preprocessor_config.json", false}});
     }
@@ -212,6 +219,15 @@ class Download {
     if (parts_.weights) {
       fetch_shards();
     }
+    return snapshot_.folder();
+  }
+
+  fs::path fetch_action_tokenizer() {
+    if (!snapshot_.exists(kProcessorConfig)) {
+      fail("{} has no such tokenizer or revision, or it has no {}", endpoint_, kProcessorConfig);
+    }
+    snapshot_.fetch(
+        {{kProcessorConfig}, {kTokenizer, false}, {"bpe_tokenizer/tokenizer.json", false}});
     return snapshot_.folder();
   }
 

@@ -16,6 +16,7 @@ import pytest
 from huggingface_hub import hf_hub_download, scan_cache_dir, snapshot_download
 from mock_hub import NAME, Fault, MockHub, etag_of
 
+from tools.policies.pi0_fast.checkpoints import write_pi0_fast
 from tools.recipes import SMALL
 
 WEIGHTS = random.Random(1).randbytes(300_000)
@@ -132,6 +133,15 @@ def test_a_policy_comes_with_its_processors_and_their_statistics(hub, pull):
     hub.publish(files | {"train_config.json": b"{}"})
     assert files_in(pull()) == files
     assert files_in(pull(env={"HF_HUB_OFFLINE": "1"})) == files
+
+
+def test_an_action_tokenizer_comes_without_its_code(hub, sloop, cache, tmp_path):
+    policy = write_pi0_fast("usual", tmp_path / "policy")
+    files = files_in((policy / "action_tokenizer").rename(tmp_path / "published"))
+    hub.publish(files | {"processing_action_tokenizer.py": b"print()"})
+    for env in ({}, {"HF_HUB_OFFLINE": "1"}):
+        sloop("bench", policy, "--action-tokenizer", NAME, "--device", "cpu", "--runs", 1, env=env)
+    assert files_in(next(cache.glob("*/snapshots/*"))) == files
 
 
 def test_revisions(hub, pull):

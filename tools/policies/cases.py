@@ -25,6 +25,7 @@ class Case:
     overlap: str = "off"  # With any other, the second call counts.
     early_lerobot: bool = False
     task: str = f" {TASKS[0]}\nthen_wait, Éloïse "
+    first_call: int = 0
 
     @property
     def flags(self) -> list[str]:
@@ -35,7 +36,9 @@ class Case:
 
     def observations(self) -> list[dict[str, Any]]:
         calls = 1 if self.overlap == "off" else 2
-        return [observe(self.checkpoint, self.task, call) for call in range(calls)]
+        return [
+            observe(self.checkpoint, self.task, self.first_call + call) for call in range(calls)
+        ]
 
 
 CASES = {

@@ -79,19 +79,21 @@ OPENPI = {
 }
 
 
-def vision_shapes(prefix: str) -> Iterator[tuple[str, Any]]:
-    width = VISION.hidden
-    yield f"{prefix}embeddings.patch_embedding.weight", (width, 3, PATCH_SIDE, PATCH_SIDE)
+def vision_shapes(
+    prefix: str, stack: Stack, patch_side: int, across: int
+) -> Iterator[tuple[str, Any]]:
+    width = stack.hidden
+    yield f"{prefix}embeddings.patch_embedding.weight", (width, 3, patch_side, patch_side)
     yield f"{prefix}embeddings.patch_embedding.bias", (width,)
-    yield f"{prefix}embeddings.position_embedding.weight", ((IMAGE_SIDE // PATCH_SIDE) ** 2, width)
+    yield f"{prefix}embeddings.position_embedding.weight", (across**2, width)
     norms = [f"{prefix}post_layernorm"]
-    for index in range(VISION.layers):
+    for index in range(stack.layers):
         layer = f"{prefix}encoder.layers.{index}."
         norms += [f"{layer}layer_norm1", f"{layer}layer_norm2"]
         for name in ("q", "k", "v", "out"):
             yield from linear(f"{layer}self_attn.{name}_proj", width, width, bias=True)
-        yield from linear(f"{layer}mlp.fc1", VISION.mlp_width, width, bias=True)
-        yield from linear(f"{layer}mlp.fc2", width, VISION.mlp_width, bias=True)
+        yield from linear(f"{layer}mlp.fc1", stack.mlp_width, width, bias=True)
+        yield from linear(f"{layer}mlp.fc2", width, stack.mlp_width, bias=True)
     for norm in norms:
         yield from ((f"{norm}.{part}", (width,)) for part in ("weight", "bias"))
 
@@ -114,14 +116,20 @@ def gemma_shapes(prefix: str, stack: Stack, adaptive: bool) -> Iterator[tuple[st
             yield f"{norm}.weight", (stack.hidden,)
 
 
-def tensor_shapes() -> Iterator[tuple[str, Any]]:
+def paligemma_shapes(vocabulary: int) -> Iterator[tuple[str, Any]]:
     paligemma = "paligemma_with_expert.paligemma."
-    expert = "paligemma_with_expert.gemma_expert."
     projector = f"{paligemma}model.multi_modal_projector.linear"
-    yield from vision_shapes(f"{paligemma}model.vision_tower.vision_model.")
+    yield from vision_shapes(
+        f"{paligemma}model.vision_tower.vision_model.", VISION, PATCH_SIDE, IMAGE_SIDE // PATCH_SIDE
+    )
     yield from linear(projector, BACKBONE.hidden, VISION.hidden, bias=True)
     yield from gemma_shapes(f"{paligemma}model.language_model.", BACKBONE, adaptive=False)
-    yield from linear(f"{paligemma}lm_head", VOCABULARY, BACKBONE.hidden)
+    yield from linear(f"{paligemma}lm_head", vocabulary, BACKBONE.hidden)
+
+
+def tensor_shapes() -> Iterator[tuple[str, Any]]:
+    expert = "paligemma_with_expert.gemma_expert."
+    yield from paligemma_shapes(VOCABULARY)
     yield from gemma_shapes(f"{expert}model.", EXPERT, adaptive=True)
     yield from linear(f"{expert}lm_head", VOCABULARY, EXPERT.hidden)
     yield from linear("action_in_proj", EXPERT.hidden, NETWORK_COLUMNS, bias=True)
@@ -180,9 +188,17 @@ def train_pieces() -> bytes:
     return model.getvalue()
 
 
-def write_json_tokenizer(folder: Path) -> None:
+def write_json_tokenizer(
+    folder: Path, symbols: tuple[str, ...] = (), vocabulary: int = VOCABULARY
+) -> None:
+    """Each of the symbols is one token."""
     pieces = sentencepiece.SentencePieceProcessor(model_proto=train_pieces())
     ids = {pieces.id_to_piece(index): index for index in range(VOCABULARY)}
+    for symbol in symbols:
+        for end in range(1, len(symbol) + 1):
+            ids.setdefault(symbol[end - 1], len(ids))
+            ids.setdefault(symbol[:end], len(ids))
+    ids |= {f"<loc{index:04}>": index for index in range(len(ids), vocabulary)}
     merges = [
         (piece[:cut], piece[cut:])
         for piece in ids
@@ -224,29 +240,37 @@ def write_processor(folder: Path, name: str, steps: dict[str, dict[str, Any]]) -
     write_json(folder / f"{name}.json", {"name": name, "steps": entries})
 
 
-def write_lerobot(recipe: LeRobotRecipe, folder: Path) -> None:
+def write_lerobot_config(
+    folder: Path, family: str, mode: str, settings: dict[str, Any]
+) -> dict[str, Any]:
+    """Returns the settings of its normalisers."""
     cameras = [CAMERAS[0], "observation.images.empty_camera_0", CAMERAS[1]]
     inputs: dict[str, Any] = {key: {"type": "VISUAL", "shape": [3, 96, 128]} for key in cameras}
     inputs["observation.state"] = {"type": "STATE", "shape": [len(JOINTS)]}
     outputs = {"action": {"type": "ACTION", "shape": [len(JOINTS)]}}
-    modes = {"VISUAL": "IDENTITY", "STATE": recipe.mode, "ACTION": recipe.mode}
+    modes = {"VISUAL": "IDENTITY", "STATE": mode, "ACTION": mode}
     config = {
-        "type": "pi05",
+        "type": family,
         "input_features": inputs,
         "output_features": outputs,
         "device": "cpu",
         "chunk_size": LEROBOT_HORIZON,
         "n_action_steps": LEROBOT_HORIZON,
-        "image_resolution": [IMAGE_SIDE, IMAGE_SIDE],
         "normalization_mapping": modes,
     }
-    write_json(folder / "config.json", config | recipe.config)
+    write_json(folder / "config.json", config | settings)
+    return {"eps": 1e-8, "features": inputs | outputs, "norm_map": modes}
+
+
+def write_lerobot(recipe: LeRobotRecipe, folder: Path) -> None:
+    config = {"image_resolution": [IMAGE_SIDE, IMAGE_SIDE]} | recipe.config
+    normalizer = write_lerobot_config(folder, "pi05", recipe.mode, config)
     relative = {"enabled": recipe.relative, "exclude_joints": ["gripper"], "action_names": JOINTS}
     before: dict[str, dict[str, Any]] = {
         "rename_observations_processor": {"rename_map": recipe.renames},
         "to_batch_processor": {},
         "relative_actions_processor": relative,
-        "normalizer_processor": {"eps": 1e-8, "features": inputs | outputs, "norm_map": modes},
+        "normalizer_processor": normalizer,
         "pi05_prepare_state_tokenizer_processor_step": {},
         "tokenizer_processor": {
             "max_length": 100,
@@ -257,7 +281,7 @@ def write_lerobot(recipe: LeRobotRecipe, folder: Path) -> None:
         "device_processor": {"device": "cpu", "float_dtype": None},
     }
     after: dict[str, dict[str, Any]] = {
-        "unnormalizer_processor": {"eps": 1e-8, "features": outputs, "norm_map": modes},
+        "unnormalizer_processor": normalizer,
         "absolute_actions_processor": {"enabled": recipe.relative},
         "device_processor": {"device": "cpu", "float_dtype": None},
     }

@@ -10,13 +10,10 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-import numpy as np
 import torch
 from lerobot.configs import PreTrainedConfig
-from lerobot.policies.factory import make_pre_post_processors
 from lerobot.policies.pi05 import modeling_pi05
 from lerobot.policies.rtc.configuration_rtc import RTCConfig
-from lerobot.policies.rtc.relative import reanchor_relative_rtc_prefix
 from lerobot.processor import TransitionKey
 from openpi import transforms
 from openpi.models import tokenizer as openpi_tokenizer
@@ -29,45 +26,22 @@ from transformers import PreTrainedTokenizerFast
 from tools.policies import checkpoints
 from tools.policies.cases import (
     CASES,
-    EXECUTED_ACTIONS,
-    INFERENCE_DELAY,
     OPENPI_HORIZONS,
     Case,
 )
 from tools.policies.common import make_record, write_records
+from tools.policies.lerobot_calls import load_processors, run_flow, shrink_paligemma
 
 
 def shrink_lerobot(patches: ExitStack) -> None:
-    """LeRobot knows only the published sizes."""
-    paligemma = modeling_pi05.PaliGemmaForConditionalGenerationWithPiGemma
     expert = modeling_pi05.PiGemmaForCausalLM
-
-    def small_gemma(variant: str) -> Any:
-        stack = checkpoints.BACKBONE if variant == "gemma_2b" else checkpoints.EXPERT
-        return modeling_pi05.GemmaConfig(
-            stack.hidden, stack.layers, stack.mlp_width, checkpoints.HEADS, 1, checkpoints.HEAD_SIZE
-        )
-
-    def small_paligemma(config: Any) -> Any:
-        config.text_config.vocab_size = checkpoints.VOCABULARY
-        config.vision_config.hidden_size = checkpoints.VISION.hidden
-        config.vision_config.intermediate_size = checkpoints.VISION.mlp_width
-        config.vision_config.num_hidden_layers = checkpoints.VISION.layers
-        config.vision_config.projection_dim = checkpoints.BACKBONE.hidden
-        return paligemma(config=config)
 
     def small_expert(config: Any) -> Any:
         config.vocab_size = checkpoints.VOCABULARY
         return expert(config=config)
 
-    patches.enter_context(
-        patch.multiple(
-            modeling_pi05,
-            get_gemma_config=small_gemma,
-            PaliGemmaForConditionalGenerationWithPiGemma=small_paligemma,
-            PiGemmaForCausalLM=small_expert,
-        )
-    )
+    shrink_paligemma(modeling_pi05, checkpoints.VOCABULARY, patches)
+    patches.enter_context(patch.object(modeling_pi05, "PiGemmaForCausalLM", small_expert))
 
 
 def load_policy(folder: Path, config: Any) -> Any:
@@ -98,27 +72,6 @@ def emulate_early_lerobot(patches: ExitStack, before: Any) -> None:
     before.register_after_step_hook(pad_state)
 
 
-def lerobot_batch(observation: dict[str, Any]) -> dict[str, Any]:
-    batch: dict[str, Any] = {"task": observation["prompt"]}
-    for key, value in observation.items():
-        if np.ndim(value) == 3:
-            image = value.transpose(2, 0, 1) / 255 if value.dtype == np.uint8 else value
-            batch[key] = torch.tensor(image, dtype=torch.float32)[None]
-    return batch | {"observation.state": torch.tensor(observation["observation.state"]).float()}
-
-
-def warm_step(previous: torch.Tensor) -> Any:
-    """LeRobot has no warm start, so this replaces its sampler."""
-
-    def integrate(denoise: Any, noise: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
-        horizon = noise.shape[1]
-        rows = torch.arange(EXECUTED_ACTIONS, EXECUTED_ACTIONS + horizon).clamp(max=horizon - 1)
-        start = (previous[:, rows] + noise) / 2
-        return start - denoise(start, torch.tensor([0.5])) / 2
-
-    return integrate
-
-
 def run_lerobot(case: Case, folder: Path, precision: str, patches: ExitStack) -> Any:
     config = PreTrainedConfig.from_pretrained(folder)
     config.dtype = precision
@@ -127,40 +80,12 @@ def run_lerobot(case: Case, folder: Path, precision: str, patches: ExitStack) ->
     tokenizer = PreTrainedTokenizerFast(
         tokenizer_file=str(folder / "tokenizer.json"), pad_token="<pad>"
     )
-    before, after = make_pre_post_processors(
-        config,
-        str(folder),
-        preprocessor_overrides={"tokenizer_processor": {"tokenizer": tokenizer}},
-    )
+    before, after = load_processors(config, folder, tokenizer)
     if case.early_lerobot:
         emulate_early_lerobot(patches, before)
 
-    sampled: list[torch.Tensor] = []
-    sample = policy.model.sample_actions
-
-    def sample_and_keep(*arguments: Any, **options: Any) -> torch.Tensor:
-        sampled.append(sample(*arguments, **options))
-        return sampled[-1]
-
-    policy.model.sample_actions = sample_and_keep
-    actions = None
-    for observation in case.observations():
-        batch = lerobot_batch(observation)
-        options: dict[str, Any] = {"noise": torch.from_numpy(observation["noise"])[None]}
-        if actions is not None and case.overlap == "warm-start":
-            patches.enter_context(
-                patch.object(modeling_pi05, "euler_integrate", warm_step(sampled[-1]))
-            )
-        elif actions is not None:
-            rest = sampled[-1][0, EXECUTED_ACTIONS:, : actions.shape[1]]
-            if checkpoints.LEROBOT[case.checkpoint].relative:
-                state = batch["observation.state"]
-                rest = reanchor_relative_rtc_prefix(
-                    actions[EXECUTED_ACTIONS:], state, *before.steps[2:4], "cpu"
-                )
-            options |= {"prev_chunk_left_over": rest, "inference_delay": INFERENCE_DELAY}
-        actions = after(policy.predict_action_chunk(before(batch), **options))[0]
-    return np.asarray(actions)
+    relative = checkpoints.LEROBOT[case.checkpoint].relative
+    return run_flow(case, policy, (before, after), modeling_pi05, patches, relative)
 
 
 def robot_transforms(robot: str) -> tuple[Any, list[Any]]:

@@ -60,6 +60,10 @@ void add_policy_flags(CLI::App& command, ContractOptions& options) {
              "What a chunk takes from the one before it (off)");
   add_number<int>(command, "--executed-actions", options.executed_rows, {0, kMostHorizon},
                   "How many of a chunk the robot runs before its next call");
+  add_text(command, "--action-tokenizer", "NAME", options.action_tokenizer,
+           "pi0-FAST's: a folder or a hub name (the checkpoint's)");
+  add_number<int>(command, "--action-tokens", options.most_action_tokens, {1, kMostActionTokens},
+                  "The most tokens that pi0-FAST writes for a chunk (as trained)");
   command.footer(fmt::format("{}, {}", command.get_footer(), fmt::join(policy_shapes(), ", ")));
 }
 

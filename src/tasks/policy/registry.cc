@@ -9,6 +9,8 @@
 #include "base/ascii.h"
 #include "base/error.h"
 #include "tasks/policy/pi05/policy.h"
+#include "tasks/policy/pi0_fast/policy.h"
+#include "tasks/policy/smolvla/policy.h"
 #include "tasks/policy/sources.h"
 
 namespace sloop {
@@ -17,6 +19,8 @@ namespace {
 // The first that recognises a checkpoint opens it.
 constexpr std::array kPolicyFamilies = {
     PolicyFamily{"pi0.5", is_pi05, open_pi05},
+    PolicyFamily{"pi0-fast", is_pi0_fast, open_pi0_fast},
+    PolicyFamily{"smolvla", is_smolvla, open_smolvla},
 };
 
 const PolicyFamily* family_of_config(const Config& config) {

@@ -1,0 +1,96 @@
+#include "models/pi0_fast/runner.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+namespace sloop {
+
+Pi0FastRunner::Pi0FastRunner(Backend& backend, const WeightSource& weights, PaliGemmaShape shape,
+                             std::optional<WeightFormat> format, const FlowSettings& settings,
+                             int most_written)
+    : backend_(backend),
+      shape_(std::move(shape)),
+      views_(backend, shape_.vision, settings, Anchor::centre),
+      prefix_(backend, {.view_rows = views_.rows(),
+                        .most_tokens = settings.most_tokens,
+                        .vocabulary = shape_.vocabulary,
+                        .later_tokens = most_written,
+                        .heads = shape_.heads,
+                        .first_cache = shape_.vision.stack.layers,
+                        .layers = shape_.backbone.layers}),
+      limits_{.prompt_rows = prefix_.most_rows(),
+              .generated_rows = 1,
+              .sequences = std::max(settings.views, 2),
+              .outputs = 1,
+              .context_tokens = prefix_.context_tokens()},
+      encoder_(backend, weights, format, [this](ModelBuilder& builder) {
+        return std::make_unique<Pi0Fast>(shape_, builder);
+      }) {}
+
+// An encoder plans for no sampling.
+Workload Pi0FastRunner::sampling_workload() const {
+  Workload workload = info().workload(limits_);
+  workload.vocabulary = shape_.vocabulary;
+  return workload;
+}
+
+size_t Pi0FastRunner::bytes() const {
+  const size_t more_scratch = backend_.scratch_bytes(sampling_workload()) -
+                              backend_.scratch_bytes(info().workload(limits_));
+  return encoder_.bytes(limits_) + more_scratch + views_.bytes() + prefix_.bytes() +
+         sizeof(uint32_t) * shape_.vocabulary;
+}
+
+void Pi0FastRunner::load(const LoadProgress& progress) {
+  encoder_.load(limits_, progress);
+  backend_.reserve_scratch(sampling_workload());
+  views_.load(encoder_, limits_);
+  prefix_.load();
+  step_ = DeviceArray<Step>(backend_, 1);
+  greedy_ = DeviceArray<SampleRow>(backend_, std::array{SampleRow{.settings = {.temperature = 0}}});
+  token_counts_ = DeviceArray<uint32_t>(backend_, shape_.vocabulary);
+  chosen_ = DeviceArray<int32_t>(backend_, 1);
+
+  step_recording_ = backend_.record([this] {
+    Batch batch = prefix_.batch(1);
+    batch.shape = {.role = RowRole::generated, .rows = 1, .segments = 1, .longest_segment = 1};
+    batch.rows = &step_.data()->row;
+    batch.segments = &step_.data()->segment;
+    choose(encoder_.network().extend({backend_, batch, prefix_.caches(), {}}));
+  });
+}
+
+int32_t Pi0FastRunner::begin(const NetworkInput& input) {
+  views_.upload(input.frames);
+  const int rows = prefix_.upload(input.tokens);
+  cached_tokens_ = prefix_.length(static_cast<int>(input.tokens.size()));
+  Recording& recording = prefix_recordings_[rows];
+  if (!recording) {
+    recording = backend_.record([this, rows] {
+      const Batch batch = prefix_.batch(rows);
+      choose(encoder_.network().observe(views_.pass(), views_.cut_patches(),
+                                        {backend_, batch, prefix_.caches(), {}}));
+    });
+  }
+  recording();
+  return chosen_.download(1).front();
+}
+
+int32_t Pi0FastRunner::follow(int32_t token) {
+  const int32_t position = cached_tokens_++;
+  step_.upload(
+      std::array{Step{.segment = {.row_count = 1, .cached_tokens = position},
+                      .row = {.token = token, .positions = {position, position, position}}}});
+  step_recording_();
+  return chosen_.download(1).front();
+}
+
+void Pi0FastRunner::choose(const Tensor& logits) const {
+  backend_.sample({.logits = logits,
+                   .rows = greedy_.data(),
+                   .token_counts = token_counts_.data(),
+                   .tokens = chosen_.data()});
+}
+
+}  // namespace sloop
