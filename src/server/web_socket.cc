@@ -7,9 +7,10 @@
 #include <boost/asio/thread_pool.hpp>
 #include <boost/beast/core/flat_buffer.hpp>
 #include <boost/beast/http/empty_body.hpp>
-#include <boost/beast/websocket/stream.hpp>
 #include <thread>
 #include <utility>
+
+#include "server/socket_stream.h"
 
 namespace sloop::server {
 namespace {

@@ -5,12 +5,12 @@
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/beast/core/buffers_to_string.hpp>
 #include <boost/beast/core/flat_buffer.hpp>
-#include <boost/beast/websocket/stream.hpp>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
 #include "engine/stopwatch.h"
 #include "server/openpi/message.h"
+#include "server/socket_stream.h"
 #include "server/web_socket.h"
 
 namespace sloop::server::openpi {
