@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "engine/media_rows.h"
+#include "models/media_positions.h"
 
 namespace sloop {
 namespace {

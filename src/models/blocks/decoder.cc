@@ -8,15 +8,15 @@ namespace sloop {
 namespace {
 
 // Text-only models, models with a vision tower, and exports of either, name their tensors apart.
-std::string find_prefix(const WeightSource& source) {
+std::string find_prefix(const WeightSource& source, const std::string& root) {
   for (const std::string prefix : {"model.", "model.language_model.", "language_model.",
                                    "language_model.model.", "thinker.model.", ""}) {
-    if (source.has(prefix + "embed_tokens.weight") ||
-        source.has(prefix + "layers.0.input_layernorm.weight")) {
-      return prefix;
+    if (source.has(root + prefix + "embed_tokens.weight") ||
+        source.has(root + prefix + "layers.0.input_layernorm.weight")) {
+      return root + prefix;
     }
   }
-  return "model.";
+  return root + "model.";
 }
 
 }  // namespace
@@ -38,9 +38,9 @@ DecoderConfig read_decoder_shape(const Config& config) {
 }
 
 Decoder::Decoder(ModelBuilder& builder, const DecoderConfig& config)
-    : config_(config), prefix_(find_prefix(builder.source())), layers_(config.layers) {
+    : config_(config), prefix_(find_prefix(builder.source(), config.root)), layers_(config.layers) {
   const WeightSource& source = builder.source();
-  const Module head{prefix_.starts_with("thinker.") ? "thinker.lm_head" : "lm_head",
+  const Module head{prefix_.starts_with("thinker.") ? "thinker.lm_head" : config.root + "lm_head",
                     config.vocabulary};
   Module table{prefix_ + "embed_tokens", config.vocabulary};
   // As in transformers, a tied pair may be stored under either name. And where a fine-tune has

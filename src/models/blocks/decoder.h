@@ -18,6 +18,7 @@ struct DecoderConfig {
   int context_tokens = 0;
   NormStyle norm_style;
   bool tied = false;  // The head is the embedding table.
+  std::string root;   // Before all its tensors' names, where it is part of a larger network.
 };
 
 // It refuses a config that is not causal.

@@ -39,15 +39,33 @@ MediaPiece piece_of(std::shared_ptr<Patches> patches, std::string markup = "") {
 
 }  // namespace
 
+ImageSize fit_to_blocks(ImageSize size, int block, int64_t least_pixels, int64_t most_pixels,
+                        int frames, int rounded_frames) {
+  const auto [shorter, longer] = std::minmax(size.width, size.height);
+  if (longer > int64_t{shorter} * kMaxAspectRatio) {
+    fail("it has {} x {} pixels, and one side may be at most {} times the other", size.width,
+         size.height, kMaxAspectRatio);
+  }
+  ImageSize chosen{nearest_multiple(size.width, block), nearest_multiple(size.height, block)};
+  const int64_t rounded_area = chosen.pixels() * rounded_frames;
+  const auto area = static_cast<double>(size.pixels() * frames);
+  if (rounded_area > most_pixels) {
+    chosen = shrink(size, std::sqrt(area / static_cast<double>(most_pixels)), block);
+  } else if (rounded_area < least_pixels) {
+    const double factor = std::sqrt(static_cast<double>(least_pixels) / area);
+    chosen = {static_cast<int>(std::ceil(size.width * factor / block)) * block,
+              static_cast<int>(std::ceil(size.height * factor / block)) * block};
+  }
+  return chosen;
+}
+
 Processor::Processor(const TowerSource& source, const Patching& patching) : patching_(patching) {
   const Config& config = source.config;
   const int vocabulary = config.section("text_config").integer("vocab_size", kVocabularyRange);
   const auto token = [&](const char* key) { return config.integer(key, {0, vocabulary - 1}); };
   const Config video = read_video_processor(source.files);
-  image_ = read_rules(
-      read_image_processor(source.files),
-      {.least_pixels = 65'536, .most_pixels = 16'777'216, .token = token("image_token_id")});
-  video_ = read_rules(
+  image_ = read_image_rules(read_image_processor(source.files), {.token = token("image_token_id")});
+  video_ = read_image_rules(
       video, {.least_pixels = 4096, .most_pixels = 25'165'824, .token = token("video_token_id")});
   frames_per_second_ = video.positive("fps", 2);
   least_frames_ = video.integer("min_frames", kFrameRange, 4);
@@ -59,7 +77,7 @@ Processor::Processor(const TowerSource& source, const Patching& patching) : patc
   most_rows_ = static_cast<int>(std::clamp<int64_t>(rows, 1, limit));
 }
 
-Processor::Rules Processor::read_rules(const Config& processor, Rules published) {
+ImageRules read_image_rules(const Config& processor, ImageRules published) {
   // The processors call these areas edges.
   const auto area = [&](const char* key, const char* edge, int64_t fallback) {
     return processor.has(key)
@@ -73,24 +91,10 @@ Processor::Rules Processor::read_rules(const Config& processor, Rules published)
 }
 
 // The size in whole blocks at which `frames` frames have an area within the rules.
-ImageSize Processor::choose_size(ImageSize size, int frames, const Rules& rules) const {
-  const auto [shorter, longer] = std::minmax(size.width, size.height);
-  if (longer > int64_t{shorter} * kMaxAspectRatio) {
-    fail("it has {} x {} pixels, and one side may be at most {} times the other", size.width,
-         size.height, kMaxAspectRatio);
-  }
+ImageSize Processor::choose_size(ImageSize size, int frames, const ImageRules& rules) const {
   const int block = patching_.block_pixels();
-  ImageSize chosen{nearest_multiple(size.width, block), nearest_multiple(size.height, block)};
-  const int64_t rounded_area =
-      chosen.pixels() * (frames == 1 ? 1 : nearest_multiple(frames, patching_.frames));
-  const auto area = static_cast<double>(size.pixels() * frames);
-  if (rounded_area > rules.most_pixels) {
-    chosen = shrink(size, std::sqrt(area / static_cast<double>(rules.most_pixels)), block);
-  } else if (rounded_area < rules.least_pixels) {
-    const double factor = std::sqrt(static_cast<double>(rules.least_pixels) / area);
-    chosen = {static_cast<int>(std::ceil(size.width * factor / block)) * block,
-              static_cast<int>(std::ceil(size.height * factor / block)) * block};
-  }
+  ImageSize chosen = fit_to_blocks(size, block, rules.least_pixels, rules.most_pixels, frames,
+                                   frames == 1 ? 1 : nearest_multiple(frames, patching_.frames));
 
   // The tower may have been given less room than the checkpoint allows.
   if (const int64_t room = int64_t{most_rows_} * block * block; chosen.pixels() > room) {

@@ -18,20 +18,6 @@ Config read_processor(const ModelFiles* files, const char* section, const char* 
   return nested.empty() ? read(own_file) : nested;
 }
 
-std::vector<uint8_t> cut_into_patches(const Image& image, const Patches& patches) {
-  const int side = patches.patching.patch_side;
-  std::vector<uint8_t> values(image.values.size());
-  uint8_t* next = values.data();
-  for (int patch = 0; patch < patches.count(); ++patch) {
-    const auto [line, column] = patches.place_of(patch);
-    for (int y = line * side; y < (line + 1) * side; ++y) {
-      const int64_t pixel = int64_t{y} * image.size.width + int64_t{column} * side;
-      next = std::copy_n(&image.values[pixel * Image::kChannels], side * Image::kChannels, next);
-    }
-  }
-  return values;
-}
-
 }  // namespace
 
 Patches::Patches(const Patching& cut, const PixelScale& pixel_scale, int32_t placeholder)
@@ -39,14 +25,28 @@ Patches::Patches(const Patching& cut, const PixelScale& pixel_scale, int32_t pla
   token = placeholder;
 }
 
-void Patches::add_frame(const Image& frame, ImageSize size) {
-  lines = size.height / patching.patch_side;
-  columns = size.width / patching.patch_side;
+void Patches::cut_frame(std::span<const uint8_t> values, ImageSize size) {
+  const int side = patching.patch_side;
+  lines = size.height / side;
+  columns = size.width / side;
   rows = count() / patching.block_patches();
-  frames.push_back(frame.size == size ? cut_into_patches(frame, *this)
-                                      : cut_into_patches(resize_bicubic(frame, size), *this));
-  host_bytes += frames.back().size();
+  uint8_t* next = frames.emplace_back(values.size()).data();
+  for (int patch = 0; patch < count(); ++patch) {
+    const auto [line, column] = place_of(patch);
+    for (int y = line * side; y < (line + 1) * side; ++y) {
+      const int64_t pixel = int64_t{y} * size.width + int64_t{column} * side;
+      next = std::copy_n(&values[pixel * Image::kChannels], side * Image::kChannels, next);
+    }
+  }
+  host_bytes += values.size();
+}
 
+void Patches::add_frame(const Image& frame, ImageSize size) {
+  if (frame.size == size) {
+    cut_frame(frame.values, size);
+  } else {
+    cut_frame(resize_bicubic(frame, size).values, size);
+  }
   const auto bytes = [](const auto& values) { return std::as_bytes(std::span(values)); };
   const std::array shape = {lines, columns};
   digest = digest_media({bytes(digest), bytes(shape), bytes(scale.mean), bytes(scale.deviation),

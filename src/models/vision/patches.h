@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "media/image.h"
@@ -41,6 +42,8 @@ struct Patches final : MediaInput {
 
   // Resizes the frame to `size`, which is whole blocks, and the same for all frames.
   void add_frame(const Image& frame, ImageSize size);
+  // For values that have the size already. It leaves the digest as it is.
+  void cut_frame(std::span<const uint8_t> values, ImageSize size);
 
   [[nodiscard]] int count() const { return lines * columns; }
   // The patches go block by block, and line by line within one.
