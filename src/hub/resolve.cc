@@ -28,6 +28,9 @@ constexpr const char* kDecisionConfig = "decision_config.json";
 constexpr const char* kPreprocessor = "policy_preprocessor.json";
 constexpr const char* kPostprocessor = "policy_postprocessor.json";
 constexpr const char* kProcessorConfig = "processor_config.json";
+// Of GR00T, which has none either, and may keep such files in a folder of their own.
+constexpr const char* kEmbodiments = "embodiment_id.json";
+constexpr const char* kSideFolder = "processor/";
 constexpr const char* kSingleShard = "model.safetensors";
 constexpr const char* kShardIndex = "model.safetensors.index.json";
 
@@ -43,6 +46,10 @@ std::vector<WantedFile> small_files(Parts parts) {
     }
   }
   return files;
+}
+
+bool is_groot(const nlohmann::json& config) {
+  return config.contains("model_type") && config["model_type"] == "Gr00tN1d7";
 }
 
 std::vector<WantedFile> shards_in(const fs::path& index_path) {
@@ -149,7 +156,8 @@ class Download {
 
   [[nodiscard]] bool has_folder() const {
     const bool has_text = snapshot_.is_cached(kTokenizer) || snapshot_.is_cached(kVocabulary) ||
-                          snapshot_.is_cached(kPreprocessor);
+                          snapshot_.is_cached(kPreprocessor) || snapshot_.is_cached(kEmbodiments) ||
+                          snapshot_.is_cached(std::string(kSideFolder) + kEmbodiments);
     if (!snapshot_.is_cached(kConfig) || (parts_.text && !has_text)) {
       return false;
     }
@@ -207,6 +215,11 @@ class Download {
     if (parts_.text && read_json_file(snapshot_.folder() / kConfig).contains("input_features")) {
       fetch_processor(kPreprocessor);
       fetch_processor(kPostprocessor);
+    }
+    if (parts_.text && is_groot(read_json_file(snapshot_.folder() / kConfig))) {
+      for (const char* name : {kProcessorConfig, "statistics.json", kEmbodiments}) {
+        snapshot_.fetch({{name, false}, {std::string(kSideFolder) + name, false}});
+      }
     }
     if (parts_.text && snapshot_.is_cached(kModules)) {
       snapshot_.fetch({{"sentence_bert_config.json", false},

@@ -31,5 +31,7 @@ Image decode_image(std::string_view file);
 // Antialiased, with the same results as Pillow's.
 Image resize_bicubic(const Image& image, ImageSize size);
 Image resize_bilinear(const Image& image, ImageSize size);
+// As OpenCV's INTER_AREA: the same where a side grows, and otherwise within one level.
+Image resize_area(const Image& image, ImageSize size);
 
 }  // namespace sloop

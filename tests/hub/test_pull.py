@@ -144,6 +144,16 @@ def test_an_action_tokenizer_comes_without_its_code(hub, sloop, cache, tmp_path)
     assert files_in(next(cache.glob("*/snapshots/*"))) == files
 
 
+@pytest.mark.parametrize("folder", ["", "processor/"])
+def test_groot_comes_with_its_embodiments(hub, pull, folder):
+    files = {"config.json": b'{"model_type": "Gr00tN1d7"}', "model.safetensors": WEIGHTS}
+    for name in ("processor_config.json", "statistics.json", "embodiment_id.json"):
+        files[folder + name] = name.encode()
+    hub.publish(files | {"trainer_state.json": b"{}"})
+    assert files_in(pull()) == files
+    assert files_in(pull(env={"HF_HUB_OFFLINE": "1"})) == files
+
+
 def test_revisions(hub, pull):
     first = hub.refs["main"]
     other = hub.publish(NEEDED | {"config.json": b"{}"}, ref="refs/pr/1")

@@ -1,5 +1,5 @@
 // Writes raw values to stdout, or else a message to stderr with the status 1:
-//   image FILE [WIDTH HEIGHT]            the width and height as int32, and then the pixels
+//   image FILE [WIDTH HEIGHT [area]]     the width and height as int32, and then the pixels
 //   samples FILE                         floats
 //   features FILE BANDS LEAST_SAMPLES    floats
 //   whisper FILE MODEL DEVICE TOKEN...   the logits after each token from the fourth on
@@ -38,7 +38,8 @@ std::vector<float> read_samples(const std::string& path) {
 void write_image(const Words& words) {
   Image image = decode_image(read_media_file(words.at(1)));
   if (words.size() > 2) {
-    image = resize_bicubic(image, {std::stoi(words[2]), std::stoi(words.at(3))});
+    const auto resize = words.back() == "area" ? resize_area : resize_bicubic;
+    image = resize(image, {std::stoi(words[2]), std::stoi(words.at(3))});
   }
   write(std::vector{image.size.width, image.size.height});
   write(image.values);

@@ -102,6 +102,25 @@ def test_resizing_is_pillow_s(size, decode):
     assert np.array_equal(decode(saved(PICTURE), *size), np.asarray(expected))
 
 
+NOISE = np.random.RandomState(0).randint(0, 256, (45, 61, 3)).astype(np.uint8)
+
+
+@pytest.mark.parametrize("size", [(60, 44), (61, 15), (17, 45), (1, 1)])
+def test_shrinking_by_area_takes_each_area_s_mean(size, decode):
+    fine = NOISE.repeat(size[1], axis=0).repeat(size[0], axis=1)
+    means = fine.reshape(size[1], 45, size[0], 61, 3).mean(axis=(1, 3))
+    assert np.abs(decode(saved(Image.fromarray(NOISE)), *size, "area") - means).max() < 0.65
+
+
+@pytest.mark.parametrize(
+    ("size", "checksum"),  # Of what OpenCV 4.13 gives.
+    [((64, 48), 0x76532BC9), ((200, 46), 0x6FEFCBAD), ((30, 90), 0x4F41A299)],
+)
+def test_growing_by_area_is_opencv_s(size, checksum, decode):
+    pixels = decode(saved(Image.fromarray(NOISE)), *size, "area")
+    assert zlib.crc32(pixels.astype(np.uint8).tobytes()) == checksum
+
+
 @pytest.mark.parametrize("name", ["jpeg", "progressive jpeg", "png", "lossy webp", "bmp", "tiff"])
 def test_a_file_that_is_cut_short_is_refused(name, decode):
     with pytest.raises(DriverError, match="damaged"):

@@ -29,6 +29,8 @@ void add_policy_flags(CLI::App& command, ContractOptions& options) {
   add_choice(command, "--preset", options.preset,
              {{"libero", Preset::libero}, {"droid", Preset::droid}, {"aloha", Preset::aloha}},
              "A robot's keys, and with openpi's statistics its other settings");
+  add_text(command, "--embodiment", "NAME", options.embodiment,
+           "The robot, if the checkpoint knows several");
   add_list(command, "--image-keys", "KEY,...", options.image_keys,
            "The cameras, in the order of training")
       ->delimiter(',');

@@ -47,10 +47,12 @@ std::vector<float> guided_step_terms(int steps, double travel, const Guidance& g
     float* const shift = keep + size;
     float* const gain = shift + size;
     for (size_t index = 0; index < size; ++index) {
-      const double pull = strength * guidance.weights[index / width];
+      const double weight = guidance.weights[index / width];
+      const double pull = guidance.only_slows ? 0 : strength * weight;
+      const double speed = guidance.only_slows ? 1 - weight : 1 - pull * time;
       keep[index] = static_cast<float>(1 - length * pull);
       shift[index] = static_cast<float>(length * pull * guidance.previous[index]);
-      gain[index] = static_cast<float>(length * travel * (1 - pull * time));
+      gain[index] = static_cast<float>(length * travel * speed);
     }
   }
   return terms;

@@ -37,6 +37,7 @@ struct Guidance {
   std::vector<float> previous;  // [horizon, width], normalised.
   std::vector<float> weights;   // [horizon], from 0 to 1.
   double strongest = 0;         // Caps the pull, which has no bound at time 1.
+  bool only_slows = false;      // There is no pull. A row moves by 1 - weight of each step.
 };
 
 // Each step is x = keep * x + shift + gain * velocity. Returns [steps, 3, horizon, width], with the

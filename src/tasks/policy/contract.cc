@@ -70,6 +70,9 @@ void check_contract(const Contract& contract, const ContractOptions& options) {
           column, shared_columns);
     }
   }
+  if (options.embodiment && contract.embodiment.empty()) {
+    fail("--embodiment is for a policy that knows several robots by name");
+  }
   if (contract.executed_rows && contract.overlap == Overlap::off) {
     fail("--executed-actions has a meaning only with --overlap");
   }

@@ -56,6 +56,7 @@ struct ContractOptions {
   bool early_lerobot = false;
   Overlap overlap = Overlap::off;
   std::optional<int> executed_rows;
+  std::optional<std::string> embodiment;  // Of a checkpoint that knows several robots.
   // Of a network that writes its actions as text.
   std::optional<std::string> action_tokenizer;
   std::optional<int> most_action_tokens;
@@ -81,6 +82,7 @@ struct Contract {
   Overlap overlap = Overlap::off;
   std::optional<int> executed_rows;  // Between two calls, unless an observation says.
   ChunkingSettings chunking;
+  std::string embodiment;  // Empty if the family has no such names.
 };
 
 // The last two steps of resolving one. They fail, naming the flag that would settle it.

@@ -86,10 +86,7 @@ Frame letterbox_with_pillow(Image image, int side) {
   return {square, std::move(values)};
 }
 
-}  // namespace
-
-Frame read_frame(const Observation& observation, const std::string& key) {
-  const Array& array = observation.array(key);
+Frame frame_of(const Array& array, const std::string& key) {
   const std::vector<int64_t>& shape = array.shape;
   if (shape.size() != 3 || (shape[0] != kChannels && shape[2] != kChannels) || array.size() == 0) {
     fail("{} has the shape [{:.200}], but an image is [height, width, 3] or [3, height, width]",
@@ -109,6 +106,16 @@ Frame read_frame(const Observation& observation, const std::string& key) {
     std::visit([](auto& values) { interleave_channels(values); }, frame.values);
   }
   return frame;
+}
+
+}  // namespace
+
+Frame read_frame(const Observation& observation, const std::string& key) {
+  return frame_of(observation.array(key), key);
+}
+
+Image read_image(const Array& array, const std::string& key) {
+  return to_image(frame_of(array, key));
 }
 
 Image read_image(const Observation& observation, const std::string& key) {

@@ -15,6 +15,7 @@ namespace sloop {
 Frame read_frame(const Observation& observation, const std::string& key);
 // The same in bytes. As in openpi, floats are truncated.
 Image read_image(const Observation& observation, const std::string& key);
+Image read_image(const Array& array, const std::string& key);
 
 // The contract's cameras, for Views of that side. openpi fits them into their squares with Pillow,
 // which happens here; LeRobot's way is that of Views itself.

@@ -1,7 +1,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
 #include <map>
 #include <nlohmann/json.hpp>
 #include <numeric>
@@ -10,8 +9,8 @@
 #include "base/ascii.h"
 #include "base/error.h"
 #include "base/json_file.h"
+#include "tasks/policy/lerobot_processor.h"
 #include "tasks/policy/sources.h"
-#include "weights/safetensors.h"
 
 namespace sloop {
 namespace {
@@ -65,132 +64,38 @@ ChunkingSettings read_chunking(const Config& config) {
           .strongest = config.positive("max_guidance_weight", usual.strongest)};
 }
 
-// One of the two files of steps. A step that we do not know may change anything.
-class Processor {
- public:
-  Processor(const fs::path& folder, const char* name, const std::set<std::string>& known,
-            const char* advice)
-      : folder_(folder), path_(folder / name), advice_(advice) {
-    if (!fs::exists(path_)) {
-      fail("{} is missing, and with it the statistics; {}", path_.string(), advice_);
-    }
-    for (const Config& step : read_settings(path_).sections("steps")) {
-      const char* key = step.has("class") ? "class" : "registry_name";
-      if (!known.contains(step.text(key)) || !steps_.emplace(step.text(key), step).second) {
-        step.refuse(key, "that step is not implemented, or comes twice");
-      }
-    }
+Scaler read_scaler(const LeRobotProcessor& processor, const char* step, const char* feature,
+                   const char* type, int width) {
+  processor.require(step);
+  const Config modes = processor.settings(step).section("norm_map");
+  for (const std::string& key : modes.keys()) {
+    check_feature_type(modes, key.c_str(), key);
   }
-
-  [[nodiscard]] bool has(const char* step) const { return steps_.contains(step); }
-  // Empty if there is no such step.
-  [[nodiscard]] Config settings(const char* step) const {
-    return has(step) ? steps_.at(step).section("config") : Config("{}", path_);
+  const std::string mode = modes.text(type, "IDENTITY");
+  if (mode == "IDENTITY") {
+    return Scaler::identity(width);
   }
-
-  [[nodiscard]] Scaler scaler(const char* step, const char* feature, const char* type,
-                              int declared_width) const {
-    if (!has(step)) {
-      fail("{} has no {}; {}", path_.string(), step, advice_);
-    }
-    const Config modes = settings(step).section("norm_map");
-    for (const std::string& key : modes.keys()) {
-      check_feature_type(modes, key.c_str(), key);
-    }
-    const std::string mode = modes.text(type, "IDENTITY");
-    if (mode == "IDENTITY") {
-      return Scaler::identity(declared_width);
-    }
-    const std::map<std::string, std::pair<const char*, const char*>> names = {
-        {"MEAN_STD", {"mean", "std"}},
-        {"MIN_MAX", {"min", "max"}},
-        {"QUANTILES", {"q01", "q99"}},
-        {"QUANTILE10", {"q10", "q90"}}};
-    if (!names.contains(mode)) {
-      modes.refuse(type, "that way of normalising is not implemented");
-    }
-    const std::vector<double> first = statistic(step, feature, names.at(mode).first);
-    std::vector<double> second = statistic(step, feature, names.at(mode).second);
-    if (first.size() != second.size()) {
-      fail("{}: the statistics of {} differ in length", path_.string(), feature);
-    }
-    const double epsilon = settings(step).positive("eps", 1e-8);
-    if (mode == "MEAN_STD") {
-      return Scaler::standard(first, second, epsilon);
-    }
-    std::ranges::transform(first, second, second.begin(), [&](double low, double high) {
-      return high == low ? epsilon : high - low;
-    });
-    return Scaler::between(lower_case(mode), first, second);
+  const std::map<std::string, std::pair<const char*, const char*>> names = {
+      {"MEAN_STD", {"mean", "std"}},
+      {"MIN_MAX", {"min", "max"}},
+      {"QUANTILES", {"q01", "q99"}},
+      {"QUANTILE10", {"q10", "q90"}}};
+  if (!names.contains(mode)) {
+    modes.refuse(type, "that way of normalising is not implemented");
   }
-
- private:
-  // LeRobot takes a missing one for the identity, and then moves the robot wrongly.
-  [[nodiscard]] std::vector<double> statistic(const char* step, const char* feature,
-                                              const char* kind) const {
-    const std::string name = fmt::format("{}.{}", feature, kind);
-    const Config& entry = steps_.at(step);
-    if (!entry.has("state_file")) {
-      fail("{} names no file of statistics; {}", path_.string(), advice_);
-    }
-    const fs::path path = folder_ / fs::path(entry.text("state_file")).filename();
-    const SafetensorsFile file(path);
-    const auto found = file.tensors().find(name);
-    if (found == file.tensors().end()) {
-      fail("{} has no {}; {}", path.string(), name, advice_);
-    }
-    const StoredTensor& tensor = found->second;
-    if (!tensor.type || tensor.shape.size() != 1 || tensor.shape[0] < 1 ||
-        tensor.shape[0] > kMostRobotColumns) {
-      fail("{}: {} must be a row of 1 to {} floats", path.string(), name, kMostRobotColumns);
-    }
-    std::vector<float> values(tensor.shape[0]);
-    load_scalars(tensor.bytes.data(), *tensor.type, values);
-    if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) {
-      fail("{}: {} is not finite", path.string(), name);
-    }
-    return {values.begin(), values.end()};
+  const std::vector<double> first = processor.statistic(step, feature, names.at(mode).first);
+  std::vector<double> second = processor.statistic(step, feature, names.at(mode).second);
+  if (first.size() != second.size()) {
+    fail("{}: the statistics of {} differ in length", processor.path().string(), feature);
   }
-
-  fs::path folder_;
-  fs::path path_;
-  const char* advice_;  // Where statistics are missing.
-  std::map<std::string, Config> steps_;
-};
-
-// A column is absolute if an excluded word is part of its name.
-std::vector<int> read_delta_columns(const Config& step, int width) {
-  const auto words = step.texts("exclude_joints", step.list_size("exclude_joints"));
-  const auto names = step.texts("action_names", step.list_size("action_names"));
-  std::vector<int> columns;
-  for (int column = 0; column < width; ++column) {
-    const std::string name = column < std::ssize(names) ? lower_case(names[column]) : "";
-    if (std::ranges::none_of(words, [&](const std::string& word) {
-          return !word.empty() && name.find(lower_case(word)) != std::string::npos;
-        })) {
-      columns.push_back(column);
-    }
+  const double epsilon = processor.settings(step).positive("eps", 1e-8);
+  if (mode == "MEAN_STD") {
+    return Scaler::standard(first, second, epsilon);
   }
-  return columns;
-}
-
-// Clients send the names from before the renaming.
-void undo_renaming(const Config& renames, std::vector<std::string>& keys) {
-  const std::vector<std::string> sources = renames.keys();
-  for (std::string& key : keys) {
-    const auto source = std::ranges::find_if(
-        sources, [&](const std::string& name) { return renames.text(name.c_str()) == key; });
-    key = source == sources.end() ? key : *source;
-  }
-}
-
-int declared_width(const Config& features, const char* name) {
-  const std::vector<int> shape =
-      features.section(name).integers("shape", 1, {1, kMostRobotColumns});
-  if (shape.empty()) {
-    features.refuse(name, "must have a shape");
-  }
-  return shape.front();
+  std::ranges::transform(first, second, second.begin(), [&](double low, double high) {
+    return high == low ? epsilon : high - low;
+  });
+  return Scaler::between(lower_case(mode), first, second);
 }
 
 }  // namespace
@@ -231,19 +136,19 @@ void read_lerobot_processors(const fs::path& folder, const LeRobotSteps& steps,
   known.insert({"rename_observations_processor", "to_batch_processor", "relative_actions_processor",
                 "delta_actions_processor", kNormalizer, steps.prompt, "tokenizer_processor",
                 "device_processor"});
-  const Processor before(folder, "policy_preprocessor.json", known, steps.without_statistics);
-  const Processor after(
+  const LeRobotProcessor before(folder, "policy_preprocessor.json", known,
+                                steps.without_statistics);
+  const LeRobotProcessor after(
       folder, "policy_postprocessor.json",
       {"unnormalizer_processor", "absolute_actions_processor", "device_processor"},
       steps.without_statistics);
   const Config config = read_settings(folder / kPolicyConfigFile);
   contract.conventions = Conventions::lerobot;
   contract.statistics_origin = folder;
-  contract.state = before.scaler(kNormalizer, kStateFeature, "STATE",
-                                 declared_width(config.section("input_features"), kStateFeature));
-  contract.actions =
-      after.scaler("unnormalizer_processor", kActionFeature, "ACTION",
-                   declared_width(config.section("output_features"), kActionFeature));
+  contract.state = read_scaler(before, kNormalizer, kStateFeature, "STATE",
+                               declared_width(config.section("input_features"), kStateFeature));
+  contract.actions = read_scaler(after, "unnormalizer_processor", kActionFeature, "ACTION",
+                                 declared_width(config.section("output_features"), kActionFeature));
 
   const Config normalizer = before.settings(kNormalizer);
   if (normalizer.section("norm_map").text("VISUAL", "IDENTITY") != "IDENTITY") {
@@ -255,11 +160,7 @@ void read_lerobot_processors(const fs::path& folder, const LeRobotSteps& steps,
   if (!before.has(steps.prompt)) {
     fail("{} has no {}", (folder / "policy_preprocessor.json").string(), steps.prompt);
   }
-  if (after.settings("absolute_actions_processor").flag("enabled", false)) {
-    const char* step = before.has("delta_actions_processor") ? "delta_actions_processor"
-                                                             : "relative_actions_processor";
-    contract.delta_columns = read_delta_columns(before.settings(step), contract.actions.width());
-  }
+  contract.delta_columns = read_delta_columns(before, after, contract.actions.width());
 
   const Config tokenizer = before.settings("tokenizer_processor");
   contract.tokenizer = tokenizer.text("tokenizer_name", contract.tokenizer);

@@ -8,6 +8,7 @@
 
 #include "base/ascii.h"
 #include "base/error.h"
+#include "tasks/policy/groot/policy.h"
 #include "tasks/policy/pi05/policy.h"
 #include "tasks/policy/pi0_fast/policy.h"
 #include "tasks/policy/smolvla/policy.h"
@@ -21,6 +22,7 @@ constexpr std::array kPolicyFamilies = {
     PolicyFamily{"pi0.5", is_pi05, open_pi05},
     PolicyFamily{"pi0-fast", is_pi0_fast, open_pi0_fast},
     PolicyFamily{"smolvla", is_smolvla, open_smolvla},
+    PolicyFamily{"gr00t-n1.7", is_groot, open_groot},
 };
 
 const PolicyFamily* family_of_config(const Config& config) {
