@@ -77,6 +77,13 @@ def test_an_action_tokenizer_in_the_older_layout(reply_to, refusal, policy_copy,
     assert_recorded(reply_to("closed", "--action-tokenizer", elsewhere, folder=folder), "closed")
 
 
+def test_two_names_for_the_action_tokenizer(refusal, policy_copy, tmp_path):
+    folder = policy_copy("usual")
+    refitted = str((folder / "action_tokenizer").rename(tmp_path / "refitted"))
+    edit_json(folder / "config.json", lambda config: config.update(action_tokenizer_name=refitted))
+    assert '"lerobot/fast-action-tokenizer", but config.json names' in refusal(folder)
+
+
 def test_tokens_that_are_no_actions(reply_to, policy_copy):
     folder = policy_copy("usual")
     with pytest.raises(RuntimeError, match="which hold no action"):

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/json_file.h"
 #include "engine/stopwatch.h"
 #include "models/pi0_fast/runner.h"
 #include "tasks/policy/frames.h"
@@ -190,6 +191,23 @@ ActionText read_action_text(const PolicySource& source) {
           .needs_opening = config.flag("validate_action_token_prefix", true)};
 }
 
+// LeRobot encodes for training with the preprocessor's tokenizer, but decodes with the config's.
+void check_trained_action_tokenizer(const std::filesystem::path& folder,
+                                    const std::string& stated) {
+  const auto is_universal = [](const std::string& name) {
+    return name == ActionText().tokenizer || name == "physical-intelligence/fast";
+  };
+  const std::filesystem::path path = folder / "policy_preprocessor.json";
+  for (const Config& step : Config(read_text_file(path), path).sections("steps")) {
+    const Config settings = step.section("config");
+    const std::string name = settings.text("action_tokenizer_name", stated);
+    if (name != stated && !(is_universal(name) && is_universal(stated))) {
+      settings.refuse("action_tokenizer_name",
+                      fmt::format("config.json names {}", printable(stated)));
+    }
+  }
+}
+
 std::filesystem::path find_action_tokenizer(const PolicySource& source,
                                             const std::string& trained_with) {
   const PolicyOptions& options = source.options;
@@ -206,6 +224,7 @@ std::filesystem::path find_action_tokenizer(const PolicySource& source,
     return source.folder / "action_tokenizer";
   }
   try {
+    check_trained_action_tokenizer(source.folder, trained_with);
     return options.fetch(trained_with, {.action_tokenizer = true});
   } catch (const Error& error) {
     fail("name the action tokenizer from training with --action-tokenizer: {}", error.what());
