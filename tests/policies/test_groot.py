@@ -258,6 +258,25 @@ def test_a_tensor_that_a_fine_tune_lacks(refusal, tmp_path, pattern, name):
     assert name in refusal(tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("base", "words"),
+    [
+        ("nvidia/GR00T-N1.7-3B", "[32, 132, 1024]"),
+        ("/gone/models--nvidia--GR00T-N1.7-3B/snapshots/2fc9", "[32, 132, 1024]"),
+        ("someone/GR00T-N1.7-3B-longer", "needs that model's config.json"),
+    ],
+)
+def test_only_the_published_base_is_known(refusal, tmp_path, base, words):
+    """The small weights then fail to have its sizes."""
+    set_key(write_groot("flat", tmp_path) / "config.json", "base_model_path", base)
+    assert words in refusal(tmp_path)
+
+
+def test_bench_sends_each_group_and_a_pose(sloop, groot_folder):
+    flags = ["--embodiment", DROID, "--device", "cpu", "--runs", 1]
+    assert b"round trip" in sloop("bench", groot_folder("base"), *flags).stdout
+
+
 def test_bench_computes_the_prefix_keys_once(sloop, groot_folder):
     flags = ["--device", "cpu", "--runs", 1, "--flow-steps", 5, "--profile", "--json"]
     report = json.loads(sloop("bench", groot_folder("flat"), *flags).stdout)

@@ -65,10 +65,17 @@ std::string write_observation(const Contract& contract, const RobotWorkload& wor
                         {"dtype", "|u1"},
                         {"shape", {workload.frame_height, workload.frame_width, 3}}};
   }
-  // Only the joined width is known, so the first key takes it all.
-  for (const std::string& key : contract.state_keys) {
-    observation[key] =
-        std::vector<double>(key == contract.state_keys.front() ? contract.state.width() : 0);
+  // Where only the joined width is known, the first key takes it all.
+  std::vector<int> widths = contract.state_widths;
+  if (widths.empty()) {
+    widths = {contract.state.width()};
+    widths.resize(contract.state_keys.size());
+  }
+  for (size_t key = 0; key < widths.size(); ++key) {
+    // Nearly zeros, but such that any six in a row are a rotation.
+    std::vector<double> values(widths[key]);
+    std::ranges::generate(values, [index = 0]() mutable { return 1e-4 * (1 + index++ % 4); });
+    observation[contract.state_keys[key]] = values;
   }
   std::string message;
   nlohmann::json::to_msgpack(observation, message);

@@ -10,6 +10,9 @@
 namespace sloop {
 
 void apply_contract_options(const ContractOptions& options, Contract& contract) {
+  if (options.preset != Preset::none || !options.state_keys.empty()) {
+    contract.state_widths.clear();
+  }
   if (const std::optional<RobotPreset> preset = find_preset(options.preset)) {
     contract.image_keys = preset->image_keys;
     contract.state_keys = preset->state_keys;

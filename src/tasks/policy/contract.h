@@ -68,6 +68,7 @@ struct Contract {
   Conventions conventions = Conventions::lerobot;
   std::vector<std::string> image_keys;  // In the network's order.
   std::vector<std::string> state_keys;  // Their values are joined.
+  std::vector<int> state_widths;        // For each key. Empty if only their sum is known.
   std::string prompt_key = "prompt";
   std::string tokenizer;  // What it was trained with.
   std::string statistics_origin;

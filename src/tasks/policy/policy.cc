@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/json_file.h"
 #include "engine/stopwatch.h"
 #include "tasks/policy/aloha.h"
 
@@ -115,8 +116,15 @@ ActionChunk Policy::infer(const Observation& observation, Episode& episode) {
 
 std::vector<double> Policy::read_state(const Observation& observation) const {
   std::vector<double> state;
-  for (const std::string& key : contract().state_keys) {
-    std::ranges::copy(observation.numbers(key, kMostRobotColumns), std::back_inserter(state));
+  const std::vector<int>& widths = contract().state_widths;
+  for (size_t index = 0; index < contract().state_keys.size(); ++index) {
+    const std::string& key = contract().state_keys[index];
+    const std::vector<double> values = observation.numbers(key, kMostRobotColumns);
+    if (!widths.empty() && std::ssize(values) != widths[index]) {
+      fail("{} has {} values, but the policy was trained with {}", printable(key), values.size(),
+           widths[index]);
+    }
+    state.insert(state.end(), values.begin(), values.end());
   }
   check_state_width(state, contract());
   // LeRobot's are floats. A joint that rests on its least value must not fall below the first bin.

@@ -137,7 +137,7 @@ Training read_lerobot_layout(const PolicySource& source) {
   before.require(kPackStep);
   before.require(kEncodeStep);
   const Config config = read_policy_config(source.folder);
-  constexpr const char* kPublishedBase = "GR00T-N1.7";
+  constexpr const char* kPublishedBase = "GR00T-N1.7-3B";
   const std::filesystem::path base = find_named_model(
       source, config.has("base_model_path") ? config.text("base_model_path") : kPublishedBase,
       kPublishedBase);

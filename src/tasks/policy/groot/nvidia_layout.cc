@@ -111,6 +111,7 @@ Training read_nvidia_layout(const PolicySource& source) {
   }
   for (const Group& group : units.state) {
     contract.state_keys.push_back("state." + group.name);
+    contract.state_widths.push_back(group.width);
   }
   return training;
 }

@@ -92,6 +92,7 @@ class GrootPolicy final : public Policy {
       stated["state_normalization"] = stated["action_normalization"] = "groups";
     }
     stated["embodiment"] = contract().embodiment;
+    stated["state_groups"] = describe_groups(training_.units.state);
     stated["frames_per_camera"] = training_.history;
     stated["action_groups"] = describe_groups(training_.units.actions);
     stated["libero_gripper"] = training_.units.libero_gripper.has_value();
@@ -99,21 +100,6 @@ class GrootPolicy final : public Policy {
   }
 
   void load(const LoadProgress& progress) override { runner_.load(progress); }
-
-  [[nodiscard]] std::vector<double> read_state(const Observation& observation) const override {
-    // A right total can hide groups that are cut wrongly.
-    const std::vector<Group>& groups = training_.units.state;
-    for (size_t index = 0; contract().state_keys == training_.contract.state_keys &&
-                           groups.size() > 1 && index < groups.size();
-         ++index) {
-      const std::string& key = contract().state_keys[index];
-      if (const int64_t width = observation.array(key).size(); width != groups[index].width) {
-        fail("{} has {} values, but the policy was trained with {}", printable(key), width,
-             groups[index].width);
-      }
-    }
-    return Policy::read_state(observation);
-  }
 
   [[nodiscard]] std::vector<double> normalize_state(std::span<const double> state) const override {
     // The contract's own scaler changes nothing, but checks the width.

@@ -32,14 +32,20 @@ std::filesystem::path find_named_model(const PolicySource& source, const std::st
   if (std::filesystem::is_directory(name, unreadable)) {
     return name;
   }
-  if (lower_case(name).find(lower_case(published)) != std::string::npos) {
+  // Someone else's model may have the name in its own, and yet another config.
+  const std::string lower = lower_case(name);
+  const bool is_others = std::ranges::count(lower, '/') == 1 && !lower.starts_with("nvidia/") &&
+                         !lower.ends_with("/" + lower_case(published));
+  if (!is_others && lower.find(lower_case(published)) != std::string::npos) {
     return {};
   }
   try {
     return source.options.fetch(name, {.text = true});
   } catch (const Error& error) {
-    fail("the checkpoint was made from {}, and needs that model's config.json: {}", printable(name),
-         error.what());
+    fail(
+        "the checkpoint was made from {}, and needs that model's config.json; where it has moved, "
+        "change that name in the checkpoint's config.json: {}",
+        printable(name), error.what());
   }
 }
 

@@ -37,8 +37,8 @@ Training read_lerobot_layout(const PolicySource& source);
 // The column of the group "gripper". Fails unless there is one, of one column.
 int find_gripper(std::span<const Group> actions);
 
-// The folder of a model that a checkpoint names. Empty if the name is no folder here, but has
-// `published` in it, in any letter case: Sloop knows that model's config.
+// The folder of a model that a checkpoint names. Empty if that is the `published` one, whose config
+// Sloop knows, by its hub name or by a path on the machine that trained.
 std::filesystem::path find_named_model(const PolicySource& source, const std::string& name,
                                        std::string_view published);
 
