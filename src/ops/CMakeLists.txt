@@ -1,4 +1,4 @@
-sloop_library(ops SOURCES banded_matrix.cc memory.cc LINK sloop_weights)
+sloop_library(ops SOURCES banded_matrix.cc memory.cc precision_plan.cc LINK sloop_weights)
 
 # The plain references, which only tests link.
 if(SLOOP_TESTS)

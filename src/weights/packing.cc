@@ -1,10 +1,12 @@
 #include "weights/packing.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/error.h"
 #include "weights/encodings/part_reader.h"
 #include "weights/formats/quantize.h"
+#include "weights/formats/whole_rows.h"
 
 namespace sloop {
 namespace {
@@ -21,6 +23,17 @@ namespace {
       }
     }
   });
+}
+
+template <WeightFormat Format>
+void quantize_whole_row(std::span<const float> values, PackedRow<Format> row) {
+  float largest = 0;
+  for (const float value : values) {
+    largest = std::abs(value) > largest ? std::abs(value) : largest;
+  }
+  for (int first = 0; first < std::ssize(values); first += kBlockColumns) {
+    quantize_in_whole_row(&values[first], largest, row, first / kBlockColumns);
+  }
 }
 
 using Quantizer = void(WeightFormat, std::span<const float>, const float*, std::byte*);
@@ -66,10 +79,11 @@ RowPacker::RowPacker(const MatrixSource& source)
       first_rows_{0} {
   importance_.resize(round_up(source.columns, kBlockColumns),
                      source.importance.empty() ? 1 : source.importance.back());
+  const bool whole_rows = has_whole_rows(source.format, source.input_rounding);
   for (const MatrixPart& part : source.parts) {
     first_rows_.push_back(first_rows_.back() + part.rows);
-    held_.push_back(holds(source.format, part, source.columns));
-    if (!held_.back() && !has_quantizer(source.format)) {
+    held_.push_back(!whole_rows && holds(source.format, part, source.columns));
+    if (!held_.back() && !whole_rows && !has_quantizer(source.format)) {
       fail("weights cannot be rounded to {}", name_of(source.format));
     }
   }
@@ -98,9 +112,15 @@ void RowPacker::pack(const Run& run, std::byte* packed) const {
   for (int row = run.first; row < run.first + run.rows; ++row, packed += row_bytes_) {
     if (run.held) {
       reader.pack(row, source_.format, packed);
-    } else {
-      reader.read(row, values);
+      continue;
+    }
+    reader.read(row, values);
+    if (!has_whole_rows(source_.format, source_.input_rounding)) {
       quantize(source_.format, values, importance_.data(), packed);
+    } else if (source_.format == WeightFormat::fp8) {
+      quantize_whole_row(values, PackedRow<WeightFormat::fp8>(packed));
+    } else {
+      quantize_whole_row(values, PackedRow<WeightFormat::q8>(packed));
     }
   }
 }

@@ -32,6 +32,18 @@ inline constexpr std::array kLargeShapes = {
     LinearShape{"27B head", 248320, 5120, Epilogue::store, true, false, true},
 };
 
+// Those of a layer of pi0.5's tower, and then of its backbone.
+inline constexpr std::array kPolicyShapes = {
+    LinearShape{"tower attention input", 3456, 1152, Epilogue::store, true, true, false, true},
+    LinearShape{"tower attention output", 1152, 1152, Epilogue::add, false, true},
+    LinearShape{"tower up", 4304, 1152, Epilogue::gelu_tanh, true, true, false, true},
+    LinearShape{"tower down", 1152, 4304, Epilogue::add, false, true},
+    LinearShape{"backbone attention input", 2560, 2048, Epilogue::store, true},
+    LinearShape{"backbone attention output", 2048, 2048, Epilogue::add},
+    LinearShape{"backbone gate and up", 16384, 2048, Epilogue::gelu_gate, true},
+    LinearShape{"backbone down", 2048, 16384, Epilogue::add},
+};
+
 inline constexpr std::array kRaggedShapes = {
     LinearShape{"one weight", 1, 1},
     LinearShape{"under a tile", 31, 31, Epilogue::store, true, true},

@@ -80,16 +80,19 @@ class Problem {
       outputs[index] =
           static_cast<int>(int64_t{index} * (shape_.outputs - 1) / std::max(count - 1, 1));
     }
-    const std::vector<float> expected =
-        reference::linear({.input = input_,
-                           .norm = make_norm(norm_.empty() ? nullptr : norm_.data(),
-                                             shifts_.empty() ? nullptr : shifts_.data()),
-                           .weight = &source_,
-                           .bias = bias_,
-                           .gains = gains_,
-                           .epilogue = shape_.epilogue,
-                           .residual = residual_},
-                          outputs);
+    const auto reference_for = [&](bool rounded) {
+      return reference::linear({.input = input_,
+                                .norm = make_norm(norm_.empty() ? nullptr : norm_.data(),
+                                                  shifts_.empty() ? nullptr : shifts_.data()),
+                                .weight = &source_,
+                                .bias = bias_,
+                                .gains = gains_,
+                                .epilogue = shape_.epilogue,
+                                .residual = residual_,
+                                .rounded = rounded},
+                               outputs);
+    };
+    std::array<std::vector<float>, 2> references;  // Without and with the input's rounding.
 
     for (const RowRole role : std::span(kRoles).last(shape_.modulated ? 1 : 2)) {
       for (const int rows : row_counts) {
@@ -103,9 +106,15 @@ class Problem {
             actual.push_back(whole[row * shape_.outputs + output]);
           }
         }
+        const bool rounded = matrix_->rounds_input(role, rows);
+        std::vector<float>& expected = references.at(rounded ? 1 : 0);
+        if (expected.empty()) {
+          expected = reference_for(rounded);
+        }
         const auto wanted = rows_of(expected, count, 0, rows);
-        EXPECT_LT(relative_error(actual, wanted), tolerance());
-        EXPECT_LT(worst_row_error(actual, wanted, count), 3 * tolerance());
+        EXPECT_LT(relative_error(actual, wanted), tolerance(rounded));
+        // Where the reference meets a tie, one input may round the other way.
+        EXPECT_LT(worst_row_error(actual, wanted, count), (rounded ? 8 : 3) * tolerance(rounded));
       }
     }
   }
@@ -149,9 +158,13 @@ class Problem {
   // Rounding to BF16 is a relative error of about 0.0017, and happens to the input, the weights
   // and the output. Rounding the input to 8 bits is about 0.0055. A gate multiplies two results.
   // The k formats round a scale and a minimum too, each two or three times a typical weight.
-  [[nodiscard]] double tolerance() const {
+  // An InputRounding is in the reference too. Leaving it out would be 0.027 in FP8, 0.007 in INT8.
+  [[nodiscard]] double tolerance(bool rounded) const {
     const WeightFormat format = source_.format;
     const double factor = source_.gated ? 2 : 1;
+    if (rounded) {
+      return factor * 0.005;
+    }
     if (backend_.activation_type() == ScalarType::bf16) {
       return factor * (name_of(format).starts_with('k') ? 0.008 : 0.005);
     }
@@ -402,6 +415,93 @@ TEST_P(LinearTest, MultipliesByBandsOfDifferentFormats) {
   Problem problem(backend(), shape, bands, kRowCounts.back());
   problem.expect_reference(kRowCounts, shape.outputs);
   problem.expect_same_first_row(kRowCounts);
+}
+
+struct RoundedFormat {
+  WeightFormat format;
+  InputRounding rounding;
+
+  [[nodiscard]] MatrixSource source(const LinearShape& shape) const {
+    MatrixSource made = random_source(shape, format, 1);
+    made.input_rounding = rounding;
+    return made;
+  }
+};
+
+// The fixed scale is small enough for some inputs to saturate.
+constexpr std::array kRoundedFormats = {
+    RoundedFormat{WeightFormat::fp8, {.precision = Precision::fp8, .scale = 0.0173F}},
+    RoundedFormat{WeightFormat::fp8, {.precision = Precision::fp8, .least_rows = 8}},
+    RoundedFormat{WeightFormat::q8, {.precision = Precision::int8}},
+    RoundedFormat{WeightFormat::q4, {.precision = Precision::fp8}},
+};
+
+TEST_P(LinearTest, RoundsItsInputAsTheReferenceDoes) {
+  constexpr std::array kRowCounts = {7, 66};
+  for (const LinearShape& shape : kRaggedShapes) {
+    for (const RoundedFormat& format : kRoundedFormats) {
+      Problem(backend(), shape, {format.source(shape)}, kRowCounts.back())
+          .expect_reference(kRowCounts, 40);
+    }
+  }
+}
+
+TEST_P(LinearTest, RoundsItsInputAtThePolicyShapes) {
+  if (GetParam().device == "cpu") {
+    GTEST_SKIP() << "matrices of this size take minutes on a CPU";
+  }
+  backend().waive_batch_invariance();
+  constexpr std::array kRowCounts = {10, 160, 300, 528};
+  for (const LinearShape& shape : kPolicyShapes) {
+    for (const RoundedFormat& format : kRoundedFormats) {
+      Problem(backend(), shape, {format.source(shape)}, kRowCounts.back())
+          .expect_reference(kRowCounts, 13);
+    }
+  }
+}
+
+TEST_P(LinearTest, ARoundedRowDoesNotDependOnItsBatch) {
+  const bool is_cpu = GetParam().device == "cpu";
+  const std::vector row_counts = is_cpu ? std::vector{9, 70} : std::vector{9, 70, 500, 1500};
+  const LinearShape shape = is_cpu ? kRaggedShapes.back() : kLargeShapes[1];
+  for (const RoundedFormat& format : kRoundedFormats) {
+    if (format.rounding.least_rows == 0) {
+      Problem(backend(), shape, {format.source(shape)}, row_counts.back())
+          .expect_same_first_row(row_counts);
+    }
+  }
+}
+
+TEST_P(LinearTest, RoundsWholeRowsOfWeightsClosely) {
+  const LinearShape shape = {"whole rows", 70, 1000};
+  for (const RoundedFormat& format : std::span(kRoundedFormats).subspan(1, 2)) {
+    const MatrixSource source = format.source(shape);
+    expect_resident_rows(source);
+    std::vector<float> stored(shape.columns);
+    source.read_row(3, stored);
+    EXPECT_LT(relative_error(reference::resident_row(source, 3), stored),
+              format.format == WeightFormat::fp8 ? 0.03 : 0.01);
+  }
+}
+
+TEST_P(LinearTest, NotesTheLargestInput) {
+  const LinearShape shape = {"metered", 40, 300};
+  const DeviceArray<float> meter(backend(), 1);
+  const RoundedFormat format = {WeightFormat::fp8,
+                                {.precision = Precision::fp8, .largest_seen = meter.data()}};
+  const auto matrix = backend().load_matrix(format.source(shape));
+  backend().reserve_scratch({.limits = {.prompt_rows = 5}, .widest_input = shape.columns});
+  const auto largest_after = [&](float outlier) {
+    std::vector<float> values = random_values(size_t{5} * shape.columns, 1);
+    values[1100] = outlier;
+    const DeviceTensor input = make_activations(backend(), shape.columns, values);
+    const DeviceTensor output(backend(), backend().activation_type(), 5, shape.outputs);
+    backend().linear({.input = input.view(), .weight = matrix.get(), .output = output.view()});
+    return meter.download(1).front();
+  };
+  EXPECT_EQ(largest_after(-24), 24);
+  EXPECT_EQ(largest_after(12), 24);
+  EXPECT_TRUE(std::isnan(largest_after(NAN)));
 }
 
 TEST_P(LinearTest, SelectsTheOutputRows) {

@@ -9,6 +9,7 @@
 
 #include "backends/cpu/draft.h"
 #include "backends/cpu/experts.h"
+#include "backends/cpu/fp8_rounding.h"
 #include "backends/cpu/kernel_set.h"
 #include "backends/cpu/logprobs.h"
 #include "backends/cpu/pages.h"
@@ -112,16 +113,22 @@ class CpuBackend final : public Backend {
   void synchronize() override {}
 
   std::unique_ptr<Matrix> load_matrix(const MatrixSource& source) override {
-    const MatrixLayout layout(source, kernels_.panel_width);
-    auto matrix = std::make_unique<PackedMatrix>(source, layout, map_huge_pages(layout.bytes()));
-    kernels_.pack(pool_, source, *matrix);
-    return matrix;
+    const auto load = [this](const MatrixSource& one) {
+      const MatrixLayout layout(one, kernels_.panel_width);
+      auto matrix = std::make_unique<PackedMatrix>(one, layout, map_huge_pages(layout.bytes()));
+      kernels_.pack(pool_, one, *matrix);
+      return matrix;
+    };
+    return rounded_twin_bytes(source, kernels_.panel_width) > 0
+               ? load_with_twin(pool_, source, load)
+               : load(source);
   }
 
   [[nodiscard]] ScalarType activation_type() const override { return ScalarType::f32; }
 
   [[nodiscard]] size_t matrix_bytes(const MatrixSource& source) const override {
-    return MatrixLayout(source, kernels_.panel_width).bytes();
+    return MatrixLayout(source, kernels_.panel_width).bytes() +
+           rounded_twin_bytes(source, kernels_.panel_width);
   }
 
   [[nodiscard]] size_t kv_page_bytes(const AttentionGeometry& geometry,
@@ -168,8 +175,13 @@ class CpuBackend final : public Backend {
 
   void linear(const Linear& op) override {
     const size_t bytes = linear_scratch_bytes(op.input.rows, op.weight->columns());
-    for_each_band(
-        op, [&](const Linear& band) { kernels_.linear(pool_, band, scratch("linear", bytes)); });
+    for_each_band(op, [&](Linear band) {
+      const Matrix* twin = PackedMatrix::from(band.weight).rounded_twin.get();
+      if (twin != nullptr && twin->rounds_input(op.role, op.input.rows)) {
+        band.weight = twin;
+      }
+      kernels_.linear(pool_, band, scratch("linear", bytes));
+    });
   }
 
   void attention(const Attention& op) override {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "backends/cpu/fp8_rounding.h"
 #include "weights/formats/packed.h"
 
 namespace sloop::cpu {
@@ -42,7 +43,7 @@ PackedMatrix::PackedMatrix(const MatrixSource& source, const MatrixLayout& layou
                     .columns = source.columns,
                     .format = source.format,
                     .gated = source.gated,
-                    .bytes = layout.bytes(),
+                    .bytes = layout.bytes() + rounded_twin_bytes(source, layout.panel_width),
                     .input_rounding = source.input_rounding},
                    layout, memory.get()) {
   memory_ = std::move(memory);

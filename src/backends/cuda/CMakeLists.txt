@@ -17,6 +17,10 @@ sloop_library(cuda
     experts/grouped_hopper.cu
     experts/route.cu
     experts/sort.cu
+    linear/eight_bit/product_hopper.cu
+    linear/eight_bit/product_portable.cu
+    linear/eight_bit/round_input.cu
+    linear/eight_bit/weights.cu
     linear/large_batch_hopper.cu
     linear/linear.cu
     linear/load.cc

@@ -103,6 +103,11 @@ class CudaBackend final : public Backend {
   }
 
   std::unique_ptr<Matrix> load_matrix(const MatrixSource& source) override {
+    if (source.input_rounding.precision == Precision::fp8 &&
+        10 * properties_.major + properties_.minor < 89) {
+      fail("FP8 needs sm_89 or later, and the {} is sm_{}{}; a policy can use --precision int8",
+           properties_.name, properties_.major, properties_.minor);
+    }
     if (!loader_) {
       loader_.emplace(context_);
     }

@@ -20,6 +20,39 @@ double gelu_tanh(double value) {
   return value * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * cubic)) / 2;
 }
 
+double largest_magnitude(std::span<const double> values) {
+  const auto [least, most] = std::ranges::minmax(values);
+  return std::max({-least, most, 1e-30});
+}
+
+// Four significant bits, in steps of 2^-9 at least.
+double nearest_e4m3(double value) {
+  const double step = std::ldexp(1.0, std::max(std::ilogb(value), -6) - 3);
+  return std::clamp(std::nearbyint(value / step) * step, -448.0, 448.0);
+}
+
+// Inputs in BF16 often fall on a tie, which FP32's product with the scale's inverse decides.
+void round_row(const InputRounding& rounding, std::span<double> values) {
+  const bool is_fp8 = rounding.precision == Precision::fp8;
+  const auto largest = static_cast<float>(largest_magnitude(values));
+  const float scale = rounding.scale > 0 ? rounding.scale : largest / (is_fp8 ? 448.0F : 127.0F);
+  for (double& value : values) {
+    const float place = static_cast<float>(value) * (1 / scale);
+    value = scale * (is_fp8 ? nearest_e4m3(place) : std::nearbyint(place));
+  }
+}
+
+std::vector<float> multiplied_row(const LinearInputs& op, int row) {
+  std::vector<float> weights = resident_row(*op.weight, row);
+  if (op.rounded && op.weight->format == WeightFormat::q4) {
+    std::vector<double> wide(weights.begin(), weights.end());
+    const auto scale = static_cast<float>(std::ldexp(1.0, std::ilogb(largest_magnitude(wide)) - 7));
+    round_row({.precision = Precision::fp8, .scale = scale}, wide);
+    std::ranges::copy(wide, weights.begin());
+  }
+  return weights;
+}
+
 }  // namespace
 
 std::vector<float> resident_row(const MatrixSource& source, int row) {
@@ -57,15 +90,19 @@ std::vector<float> linear(const LinearInputs& op, std::span<const int> outputs) 
 
   std::vector<double> input(op.input.begin(), op.input.end());
   for (size_t row = 0; row < rows; ++row) {
-    normalize(op.norm, std::span(input).subspan(row * columns, columns));
+    const std::span<double> values = std::span(input).subspan(row * columns, columns);
+    normalize(op.norm, values);
+    if (op.rounded) {
+      round_row(weight.input_rounding, values);
+    }
   }
 
   std::vector<float> result(rows * outputs.size());
   for (size_t index = 0; index < outputs.size(); ++index) {
     const int output = outputs[index];
-    const std::vector<float> weights = resident_row(weight, output);
+    const std::vector<float> weights = multiplied_row(op, output);
     const std::vector<float> up_weights =
-        weight.gated ? resident_row(weight, width + output) : std::vector<float>();
+        weight.gated ? multiplied_row(op, width + output) : std::vector<float>();
     for (size_t row = 0; row < rows; ++row) {
       const auto biased = [&](const std::vector<float>& matrix_row, int place) {
         return dot(matrix_row, &input[row * columns]) + (op.bias.empty() ? 0 : op.bias[place]);

@@ -23,6 +23,7 @@ struct LinearInputs {
   std::span<const float> gains;
   Epilogue epilogue = Epilogue::store;
   std::span<const float> residual;  // What the output holds before Epilogue::add.
+  bool rounded = false;             // Whether the weight's InputRounding applies.
 };
 
 // Returns [rows, outputs.size()]: the chosen columns of the op's output.

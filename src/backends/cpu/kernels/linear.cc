@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 
+#include "backends/cpu/fp8_rounding.h"
 #include "backends/cpu/kernels/decoders.h"
 #include "backends/cpu/kernels/kernels.h"
 #include "backends/cpu/kernels/panel.h"
@@ -39,11 +40,11 @@ struct InputGroup {
   std::array<float, Grids> sums;  // Of the rounded inputs, for the weights' minimums.
 };
 
+// The scale suits the group, and the magnitudes that `largest` already has.
 template <int Grids>
-SLOOP_INLINE void round_group(const NormalizedRow& row, int first_column,
+SLOOP_INLINE void round_group(const NormalizedRow& row, int first_column, Floats largest,
                               InputGroup<Grids>& group) {
   std::array<Floats, kGroupSize / kLanes> values;
-  Floats largest{};
   for (int index = 0; index < std::ssize(values); ++index) {
     values[index] = row.at(first_column + index * kLanes);
     largest = max(largest, abs(values[index]));
@@ -69,10 +70,17 @@ class IntegerProduct {
   IntegerProduct(const PackedMatrix& matrix, std::byte* scratch)
       : groups_(matrix.blocks() * kGroupsPerBlock), input_(reinterpret_cast<Input*>(scratch)) {}
 
-  void set_row(Band band, int row, const NormalizedRow& values) const {
+  void set_row(Band band, int row, const NormalizedRow& values,
+               const InputRounding& rounding) const {
+    Floats largest{};
+    if (rounding.precision == Precision::int8) {
+      for (int column = 0; column < groups_ * kGroupSize; column += kLanes) {
+        largest = max(largest, abs(values.at(column)));
+      }
+    }
     Input* input = band_input(band) + row;
     for (int group = 0; group < groups_; ++group, input += band.rows) {
-      round_group(values, group * kGroupSize, *input);
+      round_group(values, group * kGroupSize, largest, *input);
     }
   }
 
@@ -157,9 +165,14 @@ class FloatProduct {
       : input_{reinterpret_cast<float*>(scratch), round_up(matrix.columns(), kBlockColumns)},
         block_bytes_(matrix.block_bytes()) {}
 
-  void set_row(Band band, int row, const NormalizedRow& values) const {
+  void set_row(Band band, int row, const NormalizedRow& values,
+               const InputRounding& rounding) const {
+    float* stored = input_.row(band.first_row + row);
     for (int column = 0; column < input_.stride; column += kLanes) {
-      store(values.at(column), input_.row(band.first_row + row) + column);
+      store(values.at(column), stored + column);
+    }
+    if (rounding.precision == Precision::fp8) {
+      round_to_fp8({stored, stored + input_.stride}, rounding);
     }
   }
 
@@ -292,10 +305,12 @@ void run(ThreadPool& pool, const Linear& op, std::byte* scratch) {
   const Product product(matrix, scratch);
   const int rows = op.input.rows;
   const int panels = matrix.panels();
+  const InputRounding rounding =
+      matrix.rounds_input(op.role, rows) ? matrix.input_rounding() : InputRounding();
 
   pool.for_each(rows, [&](int row) {
     product.set_row(Band(row / kBandRows, rows), row % kBandRows,
-                    NormalizedRow(op.norm, op.input.row<float>(row), matrix.columns()));
+                    NormalizedRow(op.norm, op.input.row<float>(row), matrix.columns()), rounding);
   });
   // The tasks are ordered [band, panel].
   pool.for_ranges(divide_up(rows, kBandRows) * panels, [&](int first, int end, int) {

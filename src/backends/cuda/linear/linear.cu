@@ -6,6 +6,7 @@
 
 #include "backends/cuda/encoder.h"
 #include "backends/cuda/launch.cuh"
+#include "backends/cuda/linear/eight_bit/eight_bit.h"
 #include "backends/cuda/linear/slices.cuh"
 
 namespace sloop::cuda {
@@ -134,7 +135,9 @@ void linear(const Context& context, const Linear& op) {
   if (op.input.rows == 0) {
     return;
   }
-  if (op.role == RowRole::prompt) {
+  if (op.weight->rounds_input(op.role, op.input.rows)) {
+    multiply_rounded(context, op);
+  } else if (op.role == RowRole::prompt) {
     multiply_prompt_rows(context, Product(op));
   } else {
     multiply_generated_rows(context, Product(op), chosen_variant(context, op));

@@ -7,9 +7,11 @@
 #include <atomic>
 #include <future>
 
+#include "backends/cuda/linear/eight_bit/eight_bit.h"
 #include "backends/cuda/linear/pack.h"
 #include "base/host.h"
 #include "weights/encodings/part_reader.h"
+#include "weights/formats/whole_rows.h"
 #include "weights/packing.h"
 
 namespace sloop::cuda {
@@ -78,6 +80,9 @@ class MatrixLoader::Channel {
         for (const RowPacker::Run& run : packer.runs(half * slabs.all_outputs + first, count)) {
           if (run.held) {
             send_packed(packer, run, packed);
+          } else if (has_whole_rows(matrix.format(), matrix.input_rounding())) {
+            quantize_whole_rows(context_, send_plain(run, matrix.columns()), matrix.format(),
+                                packed);
           } else {
             quantize_rows(context_, send_plain(run, matrix.columns()),
                           send_importance(packer.importance()), matrix.format(), packed);
@@ -211,6 +216,7 @@ std::unique_ptr<Matrix> MatrixLoader::load(const MatrixSource& source) {
   // Every thread must have ended before the first error is thrown.
   std::ranges::for_each(results, &std::future<void>::wait);
   std::ranges::for_each(results, &std::future<void>::get);
+  find_strip_exponents(context_, *matrix);
   return matrix;
 }
 

@@ -1,6 +1,7 @@
 #include "backends/cuda/linear/pack.h"
 
 #include "backends/cuda/launch.cuh"
+#include "backends/cuda/linear/eight_bit/eight_bit.h"
 #include "backends/cuda/linear/layout.cuh"
 #include "backends/cuda/linear/linear.h"
 #include "weights/formats/quantize.h"
@@ -132,7 +133,7 @@ size_t strips_bytes(const MatrixSource& source) {
 
 size_t matrix_bytes(const MatrixSource& source) {
   const bool has_factors = shape_of(source.format).has_row_factors;
-  return strips_bytes(source) +
+  return strips_bytes(source) + strip_exponent_bytes(source) +
          (has_factors ? sizeof(float) * round_up(source.rows(), kStripRows) : 0);
 }
 
@@ -141,7 +142,8 @@ std::unique_ptr<Matrix> allocate_matrix(const Context& context, const MatrixSour
                                            .columns = source.columns,
                                            .format = source.format,
                                            .gated = source.gated,
-                                           .bytes = matrix_bytes(source)};
+                                           .bytes = matrix_bytes(source),
+                                           .input_rounding = source.input_rounding};
   Buffer buffer = allocate(description.bytes, context.stream);
   PackedMatrix packed = {.data = buffer.get(),
                          .strips = divide_up(description.rows, kStripRows),
