@@ -14,6 +14,7 @@ add_library(sloop_cli OBJECT
   bench_policy.cc
   bench_report.cc
   cache_flags.cc
+  calibrate_policy.cc
   calibration.cc
   console.cc
   convert.cc

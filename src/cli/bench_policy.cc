@@ -57,13 +57,14 @@ void add_profile(Policy& policy, PolicyReport& report) {
 std::string policy_table(const Policy& policy, const PolicyReport& report) {
   const FlowSettings& flow = policy.contract().flow;
   std::string text = fmt::format(
-      "model:  {} ({}{} weights), {}\n"
+      "model:  {} ({}{} weights, precision {}), {}\n"
       "device: {} ({})\n"
       "call:   {} views of {} x {}, {} tokens, horizon {}, {}\n\n",
       report.model_name, policy.has_random_weights() ? "random " : "",
-      name_of(policy.info().format), readable_bytes(static_cast<double>(policy.info().bytes)),
-      report.device.name, report.device.detail, flow.views, report.workload.frame_width,
-      report.workload.frame_height, report.times.prompt_tokens, flow.horizon,
+      name_of(policy.info().format), policy.metadata().at("precision").get<std::string>(),
+      readable_bytes(static_cast<double>(policy.info().bytes)), report.device.name,
+      report.device.detail, flow.views, report.workload.frame_width, report.workload.frame_height,
+      report.times.prompt_tokens, flow.horizon,
       policy.info().takes_noise ? fmt::format("{} steps, overlap {}", flow.steps,
                                               policy.metadata().at("overlap").get<std::string>())
                                 : fmt::format("{} action tokens", report.times.action_tokens));

@@ -65,6 +65,9 @@ std::map<std::string, std::string> small_files_of(const Model& model) {
 }  // namespace
 
 void convert(const OpenOptions& open_options, const std::string& folder) {
+  if (open_options.precision != Precision::bf16) {
+    fail("a package has no precision; give --precision when you run it");
+  }
   const Stopwatch stopwatch;
   package::Destination destination(folder);
   const OpenedModel opened = open_for_packing(open_options);

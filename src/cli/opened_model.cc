@@ -134,6 +134,9 @@ hub::Observer with_preview(hub::Observer observer, bool with_tokenizer) {
 OpenedModel::OpenedModel(const OpenOptions& options, TextUse text_use,
                          const hub::Settings& hub_settings, const hub::Observer& observer)
     : options_(options), backend_(open_backend(options)) {
+  if (options.precision == Precision::int8 || !options.scales_file.empty()) {
+    fail("--precision int8 and --calibration are for robot policies");
+  }
   const DrafterChoice drafter = choose_drafter(options);
   if (text_use == TextUse::chat && !options.tokenizer.empty()) {
     chat_format_ =
@@ -152,7 +155,8 @@ OpenedModel::OpenedModel(const OpenOptions& options, TextUse text_use,
       .random_mix = options.random_mix,
       .format = options.format,
       .drafter = drafter,
-      .draft_model = find_draft_source(options, hub_settings, observer)};
+      .draft_model = find_draft_source(options, hub_settings, observer),
+      .fp8_prefill = options.precision == Precision::fp8};
   if (drafter == DrafterChoice::automatic && options.draft_model.empty()) {
     open_with_any_drafter(model_options);
   } else {

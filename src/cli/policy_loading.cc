@@ -6,18 +6,22 @@
 #include "cli/console.h"
 #include "cli/task_loading.h"
 #include "engine/stopwatch.h"
-#include "tasks/policy/registry.h"
+#include "tasks/policy/calibration/precision.h"
 
 namespace sloop::cli {
 
-std::unique_ptr<Policy> start_policy(const OpenOptions& options, const ContractOptions& stated) {
-  std::unique_ptr<Policy> policy =
-      open_policy(open_backend(options), {.model = options.model,
-                                          .random_weights = options.random_weights,
-                                          .format = options.format,
-                                          .tokenizer = options.tokenizer,
-                                          .contract = stated,
-                                          .fetch = fetch_parts});
+std::unique_ptr<Policy> start_policy(const OpenOptions& options, const ContractOptions& stated,
+                                     bool will_calibrate) {
+  std::unique_ptr<Policy> policy = open_in_precision(open_backend(options),
+                                                     {.model = options.model,
+                                                      .random_weights = options.random_weights,
+                                                      .format = options.format,
+                                                      .tokenizer = options.tokenizer,
+                                                      .contract = stated,
+                                                      .fetch = fetch_parts},
+                                                     {.precision = options.precision,
+                                                      .calibration = options.scales_file,
+                                                      .will_calibrate = will_calibrate});
   check_task_memory(options.backend, policy->info().bytes);
   const Stopwatch stopwatch;
   ProgressBar bar;

@@ -8,7 +8,8 @@
 namespace sloop::cli {
 
 // Downloads what is missing, loads it, and prints the contract.
-std::unique_ptr<Policy> start_policy(const OpenOptions& options, const ContractOptions& stated);
+std::unique_ptr<Policy> start_policy(const OpenOptions& options, const ContractOptions& stated,
+                                     bool will_calibrate = false);
 
 // For a model that is no policy: fails if any was given.
 void refuse_policy_flags(const ContractOptions& stated);

@@ -45,6 +45,9 @@ Task find_task(const std::string& name, hub::Parts parts) {
 }
 
 std::unique_ptr<TaskModel> open_task(const OpenOptions& options, Task task, int queued_requests) {
+  if (options.precision != Precision::bf16 || !options.scales_file.empty()) {
+    fail("--precision and --calibration are for robot policies and chat models");
+  }
   const std::string& name = options.model;
   TaskOptions task_options{.path = fetch_parts(name, {.text = true}),
                            .random_weights = true,

@@ -2,7 +2,9 @@
 
 #include <utility>
 
+#include "models/planned_bands.h"
 #include "ops/banded_matrix.h"
+#include "ops/precision_plan.h"
 
 namespace sloop {
 
@@ -23,8 +25,15 @@ Tensor Loader::activations(Activation which, int columns) {
 
 const Matrix* Loader::place_matrix(MatrixSource matrix_source, MatrixUse use) {
   report_progress();
-  memory_.matrices.push_back(
-      load_bands(backend_, resident_bands(std::move(matrix_source), use, info_.rounding)));
+  std::vector<MatrixSource> bands = planned_bands(std::move(matrix_source), use, info_, backend_);
+  PrecisionPlan* plan = backend_.precision_plan();
+  if (plan != nullptr && bands.front().input_rounding.precision != Precision::bf16) {
+    plan->set_scale(bands.front(), [this] {
+      return reinterpret_cast<float*>(
+          memory_.constants.emplace_back(backend_, sizeof(float)).data());
+    });
+  }
+  memory_.matrices.push_back(load_bands(backend_, bands));
   source().drop_pages();
   loaded_bytes_ += memory_.matrices.back()->bytes();
   return memory_.matrices.back().get();

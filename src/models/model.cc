@@ -146,13 +146,17 @@ struct Model::Parts {
 Model::Model(Backend& backend, const ModelOptions& options)
     : backend_(backend), parts_(std::make_unique<Parts>(backend, options)) {
   const std::unique_ptr<Network> outline = parts_->family.build(parts_->config, parts_->survey);
-  info_ = parts_->survey.summarize(options.format);
+  info_ = parts_->survey.summarize(options.format, options.fp8_prefill);
+  if (options.fp8_prefill && !info_.format_weights.contains(WeightFormat::q4)) {
+    fail("--precision fp8 needs q4 weights, and this model's are {}; add --weights q4",
+         name_of(info_.format));
+  }
   info_.family = parts_->family.model_type;
   info_.context_tokens = outline->context_tokens();
 
   // A drafter changes neither the target's precision nor the figures of its steps.
   if (const auto drafter = parts_->build_drafter(*outline, parts_->survey)) {
-    const ModelInfo both = parts_->survey.summarize(info_.rounding);
+    const ModelInfo both = parts_->survey.summarize(info_.rounding, info_.fp8_prefill);
     info_.drafter = drafter->info();
     info_.drafter->weight_bytes = both.weight_bytes - info_.weight_bytes;
     info_.weight_bytes = both.weight_bytes;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "models/planned_bands.h"
+
 namespace sloop {
 
 Tensor Survey::activations(Activation which, int columns) {
@@ -34,7 +36,7 @@ ModelInfo Survey::summarize(std::optional<WeightFormat> format, bool fp8_prefill
                  .caches = caches(),
                  .experts = experts()};
   for (const auto& [source, use] : matrices_) {
-    for (const MatrixSource& band : resident_bands(source, use, info.rounding)) {
+    for (const MatrixSource& band : planned_bands(source, use, info, backend_)) {
       const size_t bytes = backend_.matrix_bytes(band);
       info.weight_bytes += bytes;
       if (use == MatrixUse::experts) {

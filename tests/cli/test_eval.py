@@ -78,12 +78,27 @@ def test_calibration_reaches_experts(evaluate, tiny_checkpoint, tmp_path):
     assert calibrated != plain and calibrated == pytest.approx(plain, rel=0.2)
 
 
+@pytest.mark.parametrize("family", ["llama", "qwen3_5", "qwen3_5_moe"])
+def test_fp8_prefill_rounds_less_than_q4_does(family, sloop, tiny_checkpoint, tmp_path):
+    def logits(weights, *flags):
+        ids = ",".join(map(str, TEXT.encode()[:90]))
+        flags = ["--random-weights", "--weights", weights, *ON_CPU, *flags]
+        sloop("logits", tiny_checkpoint(family), "--ids", ids, "--out", tmp_path / "l.npy", *flags)
+        return np.load(tmp_path / "l.npy")
+
+    plain, rounded = logits("q4"), logits("q4", "--precision", "fp8")
+    assert 0.2 < np.linalg.norm(rounded - plain) / np.linalg.norm(plain - logits("bf16")) < 1
+    assert np.array_equal(logits("q4", "--precision", "fp8", "--max-batch-tokens", 64), rounded)
+
+
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
         (["--text", "absent"], "absent"),
         (["--text", "empty"], "at least two tokens"),
         (["--text", "short", "--warm-up", 50], "nothing to score"),
+        (["--text", "short", "--precision", "fp8"], "needs q4 weights"),
+        (["--text", "short", "--precision", "int8"], "for robot policies"),
         (["--text", "short", "--calibration-text", "short"], "add --weights q4"),
         (["--text", "short", "--calibration-text", "short", "--weights", "q4"], "at least 128"),
         (["--text", "short", "--calibration-text", "absent", "--weights", "q4"], "absent"),

@@ -27,6 +27,7 @@ struct Arguments {
   LogitsOptions logits;
   EvalOptions eval;
   BenchOptions bench;
+  CalibrateOptions calibrate;
   int tuned_rows = 128;
   std::string package_folder;
   bool json = false;

@@ -1,6 +1,7 @@
 #include "cli/flags/model_flags.h"
 
 #include "models/shapes.h"
+#include "ops/precision_plan.h"
 
 namespace sloop::cli {
 namespace {
@@ -43,12 +44,25 @@ void add_task_flags(CLI::App& command, OpenOptions& options) {
   command.add_flag("--random-weights", options.random_weights, "Make up the weights");
 }
 
+void add_policy_model_flags(CLI::App& command, OpenOptions& options) {
+  add_model_name(command, options);
+  command.option_defaults()->group("Model");
+  add_device_flags(command, options.backend);
+  add_tokenizer_flag(command, options);
+  command.add_flag("--random-weights", options.random_weights, "Make up the weights of a shape");
+}
+
 void add_weight_flags(CLI::App& command, OpenOptions& options) {
   add_model_name(command, options);
   command.option_defaults()->group("Model");
   add_device_flags(command, options.backend);
   add_choice(command, "--weights", options.format, weight_formats(),
              "Round on load; auto keeps a quantised or GGUF model, else q4 (q8 below 2B)");
+  add_choice(command, "--precision", options.precision,
+             named<Precision>(Precision::bf16, Precision::fp8, Precision::int8),
+             "Of a robot policy's products; fp8 is for the prompts of q4 models too (bf16)");
+  add_text(command, "--calibration", "FILE", options.scales_file,
+           "A policy's FP8 scales, from sloop calibrate (a scale for each row)");
   add_text(command, "--calibration-text", "FILE", options.calibration_file,
            "Run this text first, and round to q4 by what it shows");
   CLI::Option* random_weights =

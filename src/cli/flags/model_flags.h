@@ -19,6 +19,8 @@ void add_weight_flags(CLI::App& command, OpenOptions& options);
 void add_model_flags(CLI::App& command, OpenOptions& options);
 // For a command whose model is no chat model.
 void add_task_flags(CLI::App& command, OpenOptions& options);
+// For a command that loads a robot policy in a precision of its own choice.
+void add_policy_model_flags(CLI::App& command, OpenOptions& options);
 
 void add_speculation_flags(CLI::App& command, OpenOptions& options, SpeculationMode usual);
 void add_policy_flags(CLI::App& command, ContractOptions& options);

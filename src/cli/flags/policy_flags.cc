@@ -66,7 +66,9 @@ void add_policy_flags(CLI::App& command, ContractOptions& options) {
            "pi0-FAST's: a folder or a hub name (the checkpoint's)");
   add_number<int>(command, "--action-tokens", options.most_action_tokens, {1, kMostActionTokens},
                   "The most tokens that pi0-FAST writes for a chunk (as trained)");
-  command.footer(fmt::format("{}, {}", command.get_footer(), fmt::join(policy_shapes(), ", ")));
+  const std::string start =
+      command.get_footer().empty() ? "Shapes for --random-weights:" : command.get_footer() + ",";
+  command.footer(fmt::format("{} {}", start, fmt::join(policy_shapes(), ", ")));
 }
 
 }  // namespace sloop::cli

@@ -109,6 +109,22 @@ void add_bench(CLI::App& app, Arguments& arguments) {
   command.callback([&] { bench(arguments.open, arguments.bench, arguments.json); });
 }
 
+void add_calibrate(CLI::App& app, Arguments& arguments) {
+  CLI::App& command =
+      *app.add_subcommand("calibrate", "Measure a robot policy's scales for --precision fp8");
+  CalibrateOptions& options = arguments.calibrate;
+  add_text(command, "--observations", "PATH", options.observations,
+           "A folder of NPZ files, or a JSONL manifest")
+      ->required();
+  add_text(command, "--out", "FILE", options.output_file, "Gets the scales, for --calibration")
+      ->required();
+  add_number<int>(command, "--max-observations", options.most_observations, {1, 1 << 20},
+                  "Take at most N, evenly spread (256)");
+  add_policy_model_flags(command, arguments.open);
+  add_policy_flags(command, options.contract);
+  command.callback([&] { calibrate_policy(arguments.open, arguments.calibrate); });
+}
+
 void add_tune(CLI::App& app, Arguments& arguments) {
   CLI::App& command =
       *app.add_subcommand("tune", "Time the kernel variants on this card, and keep the fastest");
@@ -136,6 +152,7 @@ void add_utility_commands(CLI::App& app, Arguments& arguments) {
   add_eval(app, arguments);
   add_tokenize(app, arguments);
   add_bench(app, arguments);
+  add_calibrate(app, arguments);
   add_tune(app, arguments);
   add_devices(app, arguments);
 }

@@ -1,24 +1,20 @@
 #include "server/openpi/message.h"
 
 #include <algorithm>
-#include <bit>
-#include <cstring>
-#include <map>
 #include <msgpack/adaptor/bool.hpp>
 #include <msgpack/null_visitor.hpp>
 #include <msgpack/object.hpp>
 #include <msgpack/unpack.hpp>
 #include <optional>
 #include <span>
+#include <utility>
 
 #include "base/error.h"
 #include "base/json_file.h"
-#include "text/utf8.h"
+#include "tasks/policy/numpy_field.h"
 
 namespace sloop::server::openpi {
 namespace {
-
-static_assert(std::endian::native == std::endian::little);
 
 using Object = msgpack::object;
 
@@ -92,50 +88,21 @@ Object member(const Object& map, std::string_view key) {
   return {};
 }
 
-// Zeros pad NumPy's strings.
-std::string text_from_utf32(std::string_view bytes, const std::string& key) {
-  std::string text;
-  for (int32_t code = 0; bytes.size() >= sizeof(code); bytes.remove_prefix(sizeof(code))) {
-    std::memcpy(&code, bytes.data(), sizeof(code));
-    if (code < 0 || code > 0x10FFFF) {
-      fail("{} holds a character that is not Unicode", printable(key));
-    }
-    text += to_utf8(code);
-  }
-  return text.substr(0, text.find_last_not_of('\0') + 1);
-}
-
 Field read_array(const Object& map, const std::string& key) {
-  using enum ElementType;
-  static const std::map<std::string_view, ElementType> kTypes = {
-      {"|b1", boolean}, {"|u1", u8},  {"|i1", i8},  {"<u2", u16}, {"<i2", i16}, {"<u4", u32},
-      {"<i4", i32},     {"<u8", u64}, {"<i8", i64}, {"<f2", f16}, {"<f4", f32}, {"<f8", f64}};
   const std::optional<std::string_view> data = bytes_of(member(map, "data"));
   const std::optional<std::string_view> type = bytes_of(member(map, "dtype"));
   const Object shape = member(map, "shape");
   if (!data || !type || shape.type != msgpack::type::ARRAY) {
     fail("the array {} needs its data, dtype and shape", printable(key));
   }
-  Array array{.bytes = *data};
-  double count = 1;
+  std::vector<int64_t> extents;
   for (const Object& extent : std::span(shape.via.array.ptr, shape.via.array.size)) {
     if (extent.type != msgpack::type::POSITIVE_INTEGER || extent.via.u64 > INT32_MAX) {
       fail("the shape of {} must be whole numbers", printable(key));
     }
-    array.shape.push_back(static_cast<int64_t>(extent.via.u64));
-    count *= static_cast<double>(extent.via.u64);
+    extents.push_back(static_cast<int64_t>(extent.via.u64));
   }
-  if (type->starts_with("<U") && count == 1) {
-    return text_from_utf32(*data, key);
-  }
-  if (!kTypes.contains(*type)) {
-    return UnreadableField{fmt::format("an array of type {}", printable(*type))};
-  }
-  array.type = kTypes.at(*type);
-  if (count * element_bytes(array.type) != static_cast<double>(data->size())) {
-    fail("the array {} has {} bytes, which do not fill its shape", printable(key), data->size());
-  }
-  return array;
+  return numpy_field(key, *type, std::move(extents), *data);
 }
 
 }  // namespace

@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "base/json_file.h"
 #include "engine/stopwatch.h"
+#include "ops/precision_plan.h"
 #include "tasks/policy/aloha.h"
 
 namespace sloop {
@@ -65,9 +66,12 @@ nlohmann::ordered_json Policy::metadata() const {
   constexpr std::array kConventions = {"openpi", "lerobot", "early-lerobot"};
   constexpr std::array kOverlaps = {"off", "warm-start", "real-time"};
   const Contract& terms = contract();
+  const PrecisionPlan* plan = backend().precision_plan();
   nlohmann::ordered_json stated = {
       {"policy", info_.family},
       {"weights", name_of(info_.format)},
+      {"precision", name_of(plan == nullptr ? Precision::bf16 : plan->precision())},
+      {"calibrated", plan != nullptr && plan->has_fixed_scales()},
       {"random_weights", has_random_weights()},
       {"conventions", kConventions.at(static_cast<size_t>(terms.conventions))},
       {"image_keys", terms.image_keys},

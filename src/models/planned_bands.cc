@@ -1,0 +1,29 @@
+#include "models/planned_bands.h"
+
+#include <utility>
+
+#include "models/builder.h"
+#include "ops/precision_plan.h"
+
+namespace sloop {
+
+std::vector<MatrixSource> planned_bands(MatrixSource source, MatrixUse use, const ModelInfo& info,
+                                        const Backend& backend) {
+  const bool is_projection = use == MatrixUse::projection || use == MatrixUse::gated_projection;
+  if (is_projection && backend.precision_plan() != nullptr) {
+    backend.precision_plan()->choose(source, info.parameters);
+    if (source.input_rounding.precision != Precision::bf16) {
+      return {std::move(source)};
+    }
+  }
+  std::vector<MatrixSource> bands = resident_bands(std::move(source), use, info.rounding);
+  for (MatrixSource& band : bands) {
+    if (info.fp8_prefill && is_projection && band.format == WeightFormat::q4 &&
+        band.columns <= kMostRoundedColumns) {
+      band.input_rounding.precision = Precision::fp8;
+    }
+  }
+  return bands;
+}
+
+}  // namespace sloop

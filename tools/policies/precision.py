@@ -1,0 +1,82 @@
+"""Prints the cosine between a policy's normalised actions in 8 bits and in BF16.
+
+    python -m tools.policies.precision pi0.5 --random-weights
+
+The arguments go to `sloop serve` and `sloop calibrate`. The observations are made up, and those
+that calibrate are not those that are compared.
+"""
+
+import contextlib
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from openpi_client.websocket_client_policy import WebsocketClientPolicy
+
+from tools.policies.common import frame, generator_for
+
+PROGRAM = Path(os.environ.get("SLOOP_BUILD", Path(__file__).parents[2] / "build")) / "sloop"
+OBSERVATIONS = 8
+
+
+@contextlib.contextmanager
+def connect(arguments: Sequence[Any]) -> Iterator[Any]:
+    command = [PROGRAM, "serve", "--port", "0", *map(str, arguments)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            line = server.stdout.readline() if server.stdout else ""
+            if not line.startswith("listening on "):
+                raise RuntimeError("the server did not start")
+            yield WebsocketClientPolicy("127.0.0.1", int(line.rsplit(":", 1)[1].strip("/\n")))
+        finally:
+            server.terminate()
+
+
+def make_observation(contract: dict[str, Any], name: str) -> dict[str, Any]:
+    generator = generator_for(name)
+    side = contract["image_side"]
+    observation: dict[str, Any] = {
+        key: frame(generator, side, side) for key in contract["image_keys"]
+    }
+    state = generator.uniform(-1, 1, contract["state_dim"])
+    parts = np.array_split(state, len(contract["state_keys"]))
+    observation |= zip(contract["state_keys"], parts, strict=True)
+    observation[contract["prompt_key"]] = f"move {generator.randint(1000)}"
+    return observation | {"noise": generator.standard_normal(contract["noise_shape"])}
+
+
+def cosine(first: Any, second: Any) -> float:
+    first, second = np.ravel(first).astype(float), np.ravel(second).astype(float)
+    return float(first @ second / np.linalg.norm(first) / np.linalg.norm(second))
+
+
+def main(arguments: list[str]) -> None:
+    with connect(arguments) as robot:
+        contract = robot.get_server_metadata()
+        compared = [make_observation(contract, f"compare {n}") for n in range(OBSERVATIONS)]
+        exact = [robot.infer(observation)["normalized_actions"] for observation in compared]
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        for index in range(OBSERVATIONS):
+            np.savez(folder / str(index), **make_observation(contract, f"calibrate {index}"))
+        scales = folder / "scales.json"
+        command = [PROGRAM, "calibrate", "--observations", folder, "--out", scales, *arguments]
+        subprocess.run(command, check=True)
+        for label, flags in {
+            "fp8, calibrated": ["fp8", "--calibration", scales],
+            "fp8, a scale for each row": ["fp8"],
+            "int8": ["int8"],
+        }.items():
+            with connect([*arguments, "--precision", *flags]) as robot:
+                chunks = [robot.infer(each)["normalized_actions"] for each in compared]
+            cosines = list(map(cosine, chunks, exact))
+            print(f"{label}: least cosine {min(cosines):.5f}, mean {np.mean(cosines):.5f}")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
