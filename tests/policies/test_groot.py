@@ -144,6 +144,20 @@ def test_files_in_a_processor_folder_saved_on_windows(last_reply, tmp_path):
     assert error_ratio("droid", reply) <= 3
 
 
+def test_an_edge_and_a_fraction_need_no_sizes(last_reply, tmp_path):
+    write_groot("base", tmp_path)
+    for key in ("image_target_size", "image_crop_size"):
+        set_key(tmp_path / PROCESSOR, f"processor_kwargs/{key}", None)
+    assert error_ratio("libero", last_reply("libero", folder=tmp_path)) <= 3
+
+
+def test_a_fine_tune_may_ask_for_liberos_gripper(last_reply, tmp_path):
+    set_key(write_groot("grouped", tmp_path) / "config.json", "action_decode_transform", "libero")
+    opening = np.array(RECORDS["grouped"]["actions"])[:, -1]
+    gripper = last_reply("grouped", folder=tmp_path)["actions"][:, -1]
+    assert gripper.tolist() == np.where(opening > 0.5, -1, 1).tolist()
+
+
 def test_groups_of_mean_and_deviation(last_reply, tmp_path):
     """LeRobot lacks these, so they are held to the formula."""
     statistics = json.loads((write_groot("letterbox", tmp_path) / "statistics.json").read_text())

@@ -185,7 +185,7 @@ def write_lerobot(name: str, folder: Path) -> None:
         "embodiment_tag": "new_embodiment",
         "embodiment_mapping": EMBODIMENT_IDS,
     }
-    before = {
+    before: dict[str, dict[str, Any]] = {
         "rename_observations_processor": {
             "rename_map": {"observation.images.hand": "observation.images.wrist"}
         },
