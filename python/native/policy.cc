@@ -2,8 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/error.h"
 #include "cli/policy_loading.h"
-#include "cli/task_loading.h"
 #include "engine/stopwatch.h"
 #include "python/native/arrays.h"
 #include "python/native/bindings.h"
@@ -24,13 +24,7 @@ std::unique_ptr<Policy> load_policy(const nb::bytes& model, const RawKeywords& k
   const cli::KeywordOptions options =
       cli::read_policy_keywords(to_string(model), to_keywords(keywords));
   std::unique_ptr<Policy> policy;
-  load_for_python([&] {
-    const std::string& name = options.open.model;
-    if (const Task task = cli::find_task(name, {}); task != Task::act) {
-      fail("{} is not a robot policy; sloop.Model loads the other kinds", name);
-    }
-    policy = cli::start_policy(options.open, options.contract);
-  });
+  load_for_python([&] { policy = cli::start_policy(options.open, options.contract); });
   return policy;
 }
 

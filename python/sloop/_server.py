@@ -22,6 +22,13 @@ class Policy(Protocol):
     def infer(self, observation: dict[str, Any], /) -> Mapping[str, Any]: ...
 
 
+def _is_finite(actions: Any) -> bool:
+    """Some policies give an array for each group of joints."""
+    if isinstance(actions, Mapping):
+        return all(map(_is_finite, actions.values()))
+    return bool(np.isfinite(np.asarray(actions)).all())
+
+
 class _Connection:
     def __init__(self, policy: Policy) -> None:
         self._shared = policy
@@ -49,7 +56,7 @@ class _Connection:
         if observation.get("reset") and hasattr(self._own, "reset"):
             self._own.reset()
         reply = dict(self._own.infer(observation))
-        if "actions" in reply and not np.isfinite(np.asarray(reply["actions"])).all():
+        if not _is_finite(reply.get("actions", ())):
             raise Error("the policy gave actions that are not finite")
         timing = {"infer_ms": 1000 * (time.perf_counter() - start)}
         if self._previous_ms is not None:

@@ -9,7 +9,11 @@ from PIL import Image
 
 import sloop
 from tools.policies.cases import CASES, observe
+from tools.policies.checkpoints import write_policy
 from tools.policies.common import distance, read_records, relative_error
+from tools.policies.groot import checkpoints as groot
+from tools.policies.pi0_fast import checkpoints as pi0_fast
+from tools.policies.smolvla import checkpoints as smolvla
 
 RECORDS = read_records("pi05")
 LIBERO = observe("libero")
@@ -65,16 +69,29 @@ def test_actions_match_the_references(load, kernel_sets, name, device):
     assert relative_error(actions, RECORDS[name]) <= 3
 
 
-def test_a_chunk_and_the_metadata_are_the_servers(policy, serve_policy, policy_folder):
-    with serve_policy(policy_folder("libero"), "--preset", "libero") as server:
+@pytest.mark.parametrize(
+    ("write", "case"),
+    [
+        (write_policy, CASES["aloha"]),
+        (smolvla.write_smolvla, smolvla.CASES["real_time"]),
+        (pi0_fast.write_pi0_fast, pi0_fast.CASES["closed"]),
+        (groot.write_groot, groot.CASES["droid"]),
+    ],
+    ids=["pi05", "smolvla", "pi0_fast", "groot"],
+)
+def test_each_familys_steps_give_the_servers_reply(serve_policy, tmp_path, write, case):
+    folder = write(case.checkpoint, tmp_path)
+    with serve_policy(folder, *case.flags) as server:
         robot = server.robot()
-        expected = robot.infer(LIBERO)
-    chunk = policy.infer(LIBERO)
+        expected = [robot.infer(observation) for observation in case.observations()][-1]
+    with sloop.AutoPolicy.from_pretrained(folder, device="cpu", **options_of(case.flags)) as policy:
+        chunk = [policy.infer(observation) for observation in case.observations()][-1]
     assert policy.metadata == robot.get_server_metadata()
-    assert chunk.keys() == expected.keys() - {"server_timing"}
-    for key in "actions", "normalized_actions", "prompt_tokens":
-        np.testing.assert_equal(chunk[key], expected[key])
-    assert 0 < chunk["policy_timing"]["infer_ms"] < chunk["policy_timing"]["total_ms"]
+    timing = chunk.pop("policy_timing")
+    assert 0 < timing["infer_ms"] < timing["total_ms"]
+    assert timing.keys() == expected.pop("policy_timing").keys() | {"total_ms"}
+    del expected["server_timing"]
+    np.testing.assert_equal(chunk, expected)
 
 
 def test_options_may_be_python_values(load):
@@ -279,8 +296,8 @@ def test_a_closed_policy_says_so(load):
         session.infer(LIBERO)
 
 
-def test_each_kind_of_model_names_the_others_class(policy_folder, hybrid_model):
+def test_the_other_kind_of_model_is_refused(policy_folder, hybrid_model):
     with pytest.raises(sloop.Error, match=re.escape("sloop.AutoPolicy")):
         sloop.Model(policy_folder("libero"))
-    with pytest.raises(sloop.Error, match=re.escape("sloop.Model")):
+    with pytest.raises(sloop.Error, match="the policies that are implemented"):
         sloop.AutoPolicy.from_pretrained(hybrid_model)

@@ -105,9 +105,10 @@ def array(dtype, shape, data):
         ({"a": [array("|O", [1], bytes(8))]}, "no arrays of type object"),
         ({"a": {b"__npgeneric__": True, b"dtype": "|S1", b"data": 1 << 40}}, "no scalar"),
         ({"actions": [1.0, float("nan")]}, "not finite"),
+        ({"actions": {"arm": [1.0], "hand": [float("inf")]}}, "not finite"),
         ({"fault": "gripper"}, "KeyError: 'gripper'"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_failure_closes_only_its_own_connection(serving, message, complaint):
     with serving(Echo()) as server, connect(server.url) as socket:
