@@ -26,7 +26,7 @@ set(package ${CMAKE_CURRENT_BINARY_DIR}/sloop)
 set_target_properties(sloop_python PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package})
 file(MAKE_DIRECTORY ${package})
 file(GLOB entries RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/sloop CONFIGURE_DEPENDS sloop/*.py* sloop/py.typed)
-foreach(entry ${entries})
+foreach(entry ${entries} libero)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/sloop/${entry} ${package}/${entry} SYMBOLIC)
 endforeach()
 

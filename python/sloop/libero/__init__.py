@@ -1,0 +1,1 @@
+"""The LIBERO evaluation. It is a command, `python -m sloop.libero`, and offers no names."""
