@@ -186,3 +186,16 @@ def test_a_policy_acts_the_same_here_and_behind_a_server(
         served = last_state("served", "--server", f"127.0.0.1:{server.address[1]}")
     assert served == last_state("warm", *here, *overlap) != last_state("cold", *here)
     assert "there is no option flow_step" in command(*here, "--flow-step", 1)[1]
+
+
+def test_saved_observations_calibrate_the_next_run(command, program, policy_folder, ledger):
+    folder, seen, scales = policy_folder("libero"), ledger.parent / "seen", ledger.parent / "scales"
+    here = ["--policy", folder, "--device", "cpu", "--tasks", 0]
+    assert command(*here, "--save-observations", seen)[0] == 0
+    program("calibrate", folder, "--preset", "libero", "--observations", seen, "--out", scales)
+    fp8 = [*here, "--precision", "fp8", "--calibration", scales]
+    assert 'precision was null and is "fp8"' in command(*fp8)[1]
+    ledger.unlink()
+    assert command(*fp8)[0] == 0
+    settings = json.loads(ledger.read_text().splitlines()[0])["settings"]
+    assert settings["metadata"]["precision"] == "fp8"
