@@ -4,8 +4,7 @@
 
 namespace sloop {
 
-AttentionConfig read_attention_config(const Config& config, ModelBuilder& builder,
-                                      RopeStyle rope_style, std::optional<int> usual_head_size) {
+AttentionGeometry read_attention_heads(const Config& config, std::optional<int> usual_head_size) {
   const int query_heads = config.integer("num_attention_heads", kHeadCountRange);
   const int kv_heads = config.has("num_key_value_heads")
                            ? config.integer("num_key_value_heads", kHeadCountRange)
@@ -23,8 +22,14 @@ AttentionConfig read_attention_config(const Config& config, ModelBuilder& builde
                   fmt::format("that gives heads of size {}, which must be even and from 2 to {}",
                               head_size, kMaxHeadSize));
   }
-  return {.geometry = {.query_heads = query_heads, .kv_heads = kv_heads, .head_size = head_size},
-          .rope = read_rope_table(config, head_size, rope_style).place(builder)};
+  return {.query_heads = query_heads, .kv_heads = kv_heads, .head_size = head_size};
+}
+
+AttentionConfig read_attention_config(const Config& config, ModelBuilder& builder,
+                                      RopeStyle rope_style, std::optional<int> usual_head_size) {
+  const AttentionGeometry heads = read_attention_heads(config, usual_head_size);
+  return {.geometry = heads,
+          .rope = read_rope_table(config, heads.head_size, rope_style).place(builder)};
 }
 
 std::vector<int> read_layer_windows(const Config& config, int layers) {
@@ -53,12 +58,16 @@ std::vector<int> read_layer_windows(const Config& config, int layers) {
 AttentionBlock::AttentionBlock(const Layer& layer, const AttentionConfig& config)
     : geometry_(config.geometry),
       rope_(config.rope),
-      cache_(layer.builder.declare_cache(geometry_)) {
+      cache_(config.borrowed_cache ? *config.borrowed_cache
+                                   : layer.builder.declare_cache(geometry_)) {
   ModelBuilder& builder = layer.builder;
-  const std::vector<Module> inputs = {
-      layer.module(config.module + ".q_proj", geometry_.query_width()),
-      layer.module(config.module + ".k_proj", geometry_.kv_width()),
-      layer.module(config.module + ".v_proj", geometry_.kv_width())};
+  std::vector<Module> inputs;
+  for (const std::string& name : config.inputs) {
+    const int first_rows =
+        config.inputs.size() == 1 ? geometry_.input_width() : geometry_.query_width();
+    inputs.push_back(layer.module(config.module + "." + name,
+                                  inputs.empty() ? first_rows : geometry_.kv_width()));
+  }
   input_ = {.norm = layer.norm(config.norm, layer.hidden),
             .weight = layer.reader(inputs),
             .bias = config.input_bias ? builder.bias(inputs) : nullptr};
@@ -71,7 +80,7 @@ AttentionBlock::AttentionBlock(const Layer& layer, const AttentionConfig& config
     query_norm_ = layer.norm(config.module + ".q_norm", geometry_.head_size);
     key_norm_ = layer.norm(config.module + ".k_norm", geometry_.head_size);
   }
-  const Module output = layer.module(config.module + ".o_proj", layer.hidden);
+  const Module output = layer.module(config.module + "." + config.output, layer.hidden);
   output_ = {.weight = layer.writer(output, geometry_.output_width()),
              .bias = config.output_bias ? builder.bias({output}) : nullptr,
              .epilogue = Epilogue::add};

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "models/blocks/block.h"
@@ -14,11 +15,19 @@ struct AttentionConfig {
   bool head_norms = false;  // On each query and key head.
   bool input_bias = false;
   bool output_bias = false;
-  bool takes_context = false;  // For AttentionBlock::append().
+  bool takes_context = false;  // For AttentionBlock::append(). It needs three inputs.
   // Names within the layer.
   const char* norm = "input_layernorm";
   std::string module = "self_attn";
+  // Names within the module. One input may have the queries, the keys and the values.
+  std::vector<std::string> inputs = {"q_proj", "k_proj", "v_proj"};
+  std::string output = "o_proj";
+  // That of another block with the same KV heads, to continue its sequences.
+  std::optional<int> borrowed_cache;
 };
+
+AttentionGeometry read_attention_heads(const Config& config,
+                                       std::optional<int> usual_head_size = {});
 
 // The heads and the RoPE; a family sets the rest. If the config has no head_dim, the head size is
 // `usual_head_size`, or failing that the hidden size over the number of heads.

@@ -19,13 +19,18 @@ MlpConfig read_mlp_config(const Config& config) {
 
 MlpBlock::MlpBlock(const Layer& layer, const MlpConfig& config) {
   ModelBuilder& builder = layer.builder;
-  const std::vector<Module> inputs = {layer.module(config.module + ".gate_proj", config.width),
-                                      layer.module(config.module + ".up_proj", config.width)};
+  std::vector<Module> inputs;
+  for (const std::string& name : config.inputs) {
+    inputs.push_back(layer.module(config.module + "." + name,
+                                  config.inputs.size() == 1 ? 2 * config.width : config.width));
+  }
+  const Module output = layer.module(config.module + ".down_proj", layer.hidden);
   gate_and_up_ = {.norm = layer.norm(config.norm, layer.hidden),
                   .weight = layer.reader(inputs, MatrixUse::gated_projection),
+                  .bias = config.biased ? builder.bias(inputs) : nullptr,
                   .epilogue = config.gate};
-  down_ = {.weight =
-               layer.writer(layer.module(config.module + ".down_proj", layer.hidden), config.width),
+  down_ = {.weight = layer.writer(output, config.width),
+           .bias = config.biased ? builder.bias({output}) : nullptr,
            .epilogue = Epilogue::add};
   mixed_ = builder.activations(Activation::mixed, config.width);
 }

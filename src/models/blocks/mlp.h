@@ -1,5 +1,8 @@
 #pragma once
 
+#include <string>
+#include <vector>
+
 #include "models/blocks/block.h"
 
 namespace sloop {
@@ -10,6 +13,9 @@ struct MlpConfig {
   const char* norm = "post_attention_layernorm";
   std::string module = "mlp";
   Epilogue gate = Epilogue::silu_gate;
+  // Within the module. One may have the gate's rows and then the others.
+  std::vector<std::string> inputs = {"gate_proj", "up_proj"};
+  bool biased = false;
 };
 
 // Refuses all but SiLU with no biases.

@@ -1,5 +1,7 @@
 #include "models/blocks/rope.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 #include <numbers>
@@ -144,6 +146,18 @@ std::vector<int32_t> interleaved_axes(const RopeSettings& settings, int pairs, R
   return axes;
 }
 
+std::vector<int32_t> sectioned_axes(const RopeSettings& settings, int pairs) {
+  std::vector<int32_t> axes;
+  int32_t axis = 0;
+  for (const int share : settings.inner().integers("mrope_section", 3, {0, kMaxHeadSize})) {
+    axes.insert(axes.end(), share, axis++);
+  }
+  if (std::ssize(axes) != pairs) {
+    settings.inner().refuse("mrope_section", fmt::format("must add up to {} pairs", pairs));
+  }
+  return axes;
+}
+
 }  // namespace
 
 Rope RopeTable::place(ModelBuilder& builder) const {
@@ -180,7 +194,7 @@ RopeTable read_rope_table(const Config& config, int head_size, RopeStyle style) 
   } else if (type == "yarn") {
     scale_as_yarn(settings, dimensions, frequencies);
     table.amplitude = static_cast<float>(yarn_amplitude(settings));
-  } else if (type != "default") {
+  } else if (type != "default" && (type != "mrope" || style != RopeStyle::whole_sectioned)) {
     settings.inner().refuse(settings.type_key(),
                             "only default, linear, llama3 and yarn are supported");
   }
@@ -190,8 +204,13 @@ RopeTable read_rope_table(const Config& config, int head_size, RopeStyle style) 
     frequencies[pair] /= divisors[pair];
   }
   table.frequencies.assign(frequencies.begin(), frequencies.end());
-  table.axes = style == RopeStyle::whole_head ? std::vector<int32_t>(pairs)
-                                              : interleaved_axes(settings, pairs, style);
+  if (style == RopeStyle::whole_head) {
+    table.axes.resize(pairs);
+  } else if (style == RopeStyle::whole_sectioned) {
+    table.axes = sectioned_axes(settings, pairs);
+  } else {
+    table.axes = interleaved_axes(settings, pairs, style);
+  }
   return table;
 }
 

@@ -13,6 +13,7 @@ enum class RopeStyle : uint8_t {
   // The first partial_rotary_factor of a head turns; pairs take time, height and width in turn.
   partial_interleaved,
   whole_interleaved,  // The same, over the whole head.
+  whole_sectioned,    // The pairs of time come first, then those of height, then those of width.
 };
 
 // A Rope on the host.

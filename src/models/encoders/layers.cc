@@ -57,6 +57,14 @@ Tensor place_table(ModelBuilder& builder, const std::vector<float>& values, int 
           .stride = columns};
 }
 
+Tensor place_floats(ModelBuilder& builder, int rows, int columns) {
+  const int stride = round_up(columns, 8);
+  Tensor floats =
+      place_table(builder, std::vector<float>(static_cast<size_t>(rows) * stride), stride);
+  floats.columns = columns;
+  return floats;
+}
+
 Tensor load_table(ModelBuilder& builder, const Module& module, int columns) {
   return place_table(
       builder, builder.read(module.weight(), {module.rows, columns}, {.deviation = 0.1F}), columns);

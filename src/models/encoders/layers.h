@@ -19,6 +19,8 @@ Projection load_dense(ModelBuilder& builder, const Module& module, int columns,
 
 // A table for GatherRows, such as learned positions. It stays F32 and is never quantised.
 Tensor place_table(ModelBuilder& builder, const std::vector<float>& values, int columns);
+// F32 zeros for ops to write, which last while the activations are used for other things.
+Tensor place_floats(ModelBuilder& builder, int rows, int columns);
 Tensor load_table(ModelBuilder& builder, const Module& module, int columns);
 // Adds to each row the table's row for its position on that axis.
 void add_positions(const Pass& pass, const Tensor& table, int axis, const Tensor& residual);

@@ -45,10 +45,16 @@ MakeFeedForward read_feed_forward(const Config& config, const Config& text) {
 }  // namespace
 
 std::unique_ptr<Network> build_qwen3_5(const Config& config, ModelBuilder& builder) {
+  return build_qwen3_5_part(config, "", builder);
+}
+
+std::unique_ptr<Decoder> build_qwen3_5_part(const Config& config, const std::string& root,
+                                            ModelBuilder& builder) {
   const Config text = config.has("text_config") ? config.section("text_config") : config;
   DecoderConfig shape = read_decoder_config(text);
   shape.tied = config.flag("tie_word_embeddings", shape.tied);
   shape.norm_style.offset = 1;
+  shape.root = root;
 
   const MakeFeedForward feed_forward = read_feed_forward(config, text);
   const DeltaGeometry delta = read_delta_geometry(text);

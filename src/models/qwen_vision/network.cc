@@ -8,26 +8,11 @@
 #include <utility>
 
 #include "media/image.h"
-#include "models/blocks/rope.h"
 
 namespace sloop::qwen_vision {
 namespace {
 
 constexpr float kNormEpsilon = 1e-6F;
-
-// The first half of a head's pairs turns with the line, and the second with the column.
-RopeTable axial_rope(const NetworkConfig& config) {
-  const int pairs_per_axis = config.heads.head_size / 4;
-  RopeTable table;
-  for (const int axis : {1, 2}) {
-    for (int pair = 0; pair < pairs_per_axis; ++pair) {
-      const double exponent = -static_cast<double>(pair) / pairs_per_axis;
-      table.frequencies.push_back(static_cast<float>(std::pow(config.rope_theta, exponent)));
-      table.axes.push_back(axis);
-    }
-  }
-  return table;
-}
 
 // The two entries of a table that a place lies between, when the first and last of `length` places
 // lie on the table's own.
@@ -38,24 +23,65 @@ std::array<PatchNetwork::TableTap, 2> entries_around(int place, int length, int 
   return {{{below, 1 - share}, {std::min(below + 1, entries - 1), share}}};
 }
 
+Merger load_merger(ModelBuilder& builder, const NetworkConfig& config, const std::string& module,
+                   Merger::NormOver norm_over) {
+  const int width = config.patching.block_patches() * config.hidden;
+  const int norm_size = norm_over == Merger::NormOver::patch ? config.hidden : width;
+  return {builder,
+          load_layer_norm(builder, module + ".norm", norm_size, kNormEpsilon),
+          norm_over,
+          config.hidden,
+          {module + ".linear_fc1", width},
+          {module + ".linear_fc2", config.output_width}};
+}
+
 }  // namespace
+
+Patching read_patching(const Config& vision, int usual_patch_side) {
+  return {.patch_side = vision.integer("patch_size", {1, 64}, usual_patch_side),
+          .block_side = vision.integer("spatial_merge_size", {1, 4}, 2),
+          .frames = vision.integer("temporal_patch_size", {1, 4}, 2)};
+}
+
+AttentionGeometry read_axial_heads(const Config& vision, int hidden) {
+  const AttentionGeometry heads = read_encoder_heads(vision, "num_heads", hidden);
+  if (heads.head_size % 4 != 0) {
+    vision.refuse("num_heads", "must give heads whose size is a multiple of 4");
+  }
+  return heads;
+}
+
+RopeTable axial_rope(int head_size, double theta) {
+  const int pairs_per_axis = head_size / 4;
+  RopeTable table;
+  for (const int axis : {1, 2}) {
+    for (int pair = 0; pair < pairs_per_axis; ++pair) {
+      const double exponent = -static_cast<double>(pair) / pairs_per_axis;
+      table.frequencies.push_back(static_cast<float>(std::pow(theta, exponent)));
+      table.axes.push_back(axis);
+    }
+  }
+  return table;
+}
+
+const Matrix* load_patch_embedding(ModelBuilder& builder, const std::string& prefix,
+                                   const Patching& patching, int hidden) {
+  return builder.convolution(
+      {prefix + "patch_embed.proj", hidden}, Image::kChannels,
+      {Image::kChannels, patching.frames, patching.patch_side, patching.patch_side});
+}
 
 NetworkConfig::NetworkConfig(const Config& config, std::string tensor_prefix)
     : prefix(std::move(tensor_prefix)) {
   const Config vision = config.section("vision_config");
-  patching = {.patch_side = vision.integer("patch_size", {1, 64}, 16),
-              .block_side = vision.integer("spatial_merge_size", {1, 4}, 2),
-              .frames = vision.integer("temporal_patch_size", {1, 4}, 2)};
+  patching = read_patching(vision, 16);
   layers = vision.integer("depth", kLayerRange);
   hidden = vision.integer("hidden_size", kHiddenRange);
   mlp_width = vision.integer("intermediate_size", kMlpWidthRange);
   activation = read_gelu(vision, "hidden_act", "gelu_pytorch_tanh");
   rope_theta = vision.section("rope_parameters").positive("rope_theta", 1e4);
 
-  heads = read_encoder_heads(vision, "num_heads", hidden);
-  if (heads.head_size % 4 != 0) {
-    vision.refuse("num_heads", "must give heads whose size is a multiple of 4");
-  }
+  heads = read_axial_heads(vision, hidden);
   const int positions = vision.integer("num_position_embeddings", {1, 1 << 16}, 2304);
   table_side = static_cast<int>(std::lround(std::sqrt(positions)));
   if (table_side * table_side != positions) {
@@ -75,18 +101,15 @@ NetworkConfig::NetworkConfig(const Config& config, std::string tensor_prefix)
   }
 }
 
-Merger::Merger(ModelBuilder& builder, const NetworkConfig& config, const std::string& module,
-               NormOver norm_over)
-    : norm_over_(norm_over) {
-  const int width = config.patching.block_patches() * config.hidden;
-  norm_ = load_layer_norm(builder, module + ".norm",
-                          norm_over == NormOver::patch ? config.hidden : width, kNormEpsilon);
-  up_ = load_dense(builder, {module + ".linear_fc1", width}, width, Epilogue::gelu);
-  down_ = load_dense(builder, {module + ".linear_fc2", config.output_width}, width);
-  normalized_ = builder.activations(Activation::normalized, config.hidden);
-  joined_ = builder.activations(Activation::projected, width);
-  mixed_ = builder.activations(Activation::mixed, width);
-}
+Merger::Merger(ModelBuilder& builder, const Norm& norm, NormOver norm_over, int hidden,
+               const Module& up, const Module& down)
+    : norm_over_(norm_over),
+      norm_(norm),
+      up_(load_dense(builder, up, up.rows, Epilogue::gelu)),
+      down_(load_dense(builder, down, up.rows)),
+      normalized_(builder.activations(Activation::normalized, hidden)),
+      joined_(builder.activations(Activation::projected, up.rows)),
+      mixed_(builder.activations(Activation::mixed, up.rows)) {}
 
 void Merger::forward(const PatchPass& pass, const Tensor& residual, const Tensor& output) const {
   const Tensor joined = joined_.first_rows(output.rows);
@@ -107,20 +130,18 @@ void Merger::forward(const PatchPass& pass, const Tensor& residual, const Tensor
 
 VisionNetwork::VisionNetwork(ModelBuilder& builder, const NetworkConfig& config)
     : table_side_(config.table_side) {
-  const Patching& patching = config.patching;
-  const Module projection{config.prefix + "patch_embed.proj", config.hidden};
-  embedding_ = {.weight = builder.convolution(
-                    projection, Image::kChannels,
-                    {Image::kChannels, patching.frames, patching.patch_side, patching.patch_side}),
-                .bias = builder.bias({projection})};
+  embedding_ = {
+      .weight = load_patch_embedding(builder, config.prefix, config.patching, config.hidden),
+      .bias = builder.bias({{config.prefix + "patch_embed.proj", config.hidden}})};
   position_table_ = load_table(
       builder, {config.prefix + "pos_embed", config.table_side * config.table_side}, config.hidden);
 
-  const SelfAttentionConfig attention{.geometry = config.heads,
-                                      .rope = axial_rope(config).place(builder),
-                                      .norm = "norm1",
-                                      .inputs = {"attn.qkv"},
-                                      .output = "attn.proj"};
+  const SelfAttentionConfig attention{
+      .geometry = config.heads,
+      .rope = axial_rope(config.heads.head_size, config.rope_theta).place(builder),
+      .norm = "norm1",
+      .inputs = {"attn.qkv"},
+      .output = "attn.proj"};
   const FeedForwardConfig feed_forward{.width = config.mlp_width,
                                        .activation = config.activation,
                                        .norm = "norm2",
@@ -137,13 +158,14 @@ VisionNetwork::VisionNetwork(ModelBuilder& builder, const NetworkConfig& config)
     stage.blocks.push_back(std::make_unique<FeedForwardBlock>(layer, feed_forward));
   }
 
-  mergers_.emplace_back(builder, config, config.prefix + "merger", Merger::NormOver::patch);
+  mergers_.push_back(
+      load_merger(builder, config, config.prefix + "merger", Merger::NormOver::patch));
   for (const int layer : config.tapped_layers) {
     const auto level = static_cast<int>(mergers_.size());
     stages_[layer].level = level;
-    mergers_.emplace_back(builder, config,
-                          fmt::format("{}deepstack_merger_list.{}", config.prefix, level - 1),
-                          Merger::NormOver::block);
+    mergers_.push_back(load_merger(
+        builder, config, fmt::format("{}deepstack_merger_list.{}", config.prefix, level - 1),
+        Merger::NormOver::block));
   }
   residual_ = builder.activations(Activation::residual, config.hidden);
 }

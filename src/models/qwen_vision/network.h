@@ -5,10 +5,19 @@
 #include <string>
 #include <vector>
 
+#include "models/blocks/rope.h"
 #include "models/encoders/layers.h"
 #include "models/vision/patch_tower.h"
 
 namespace sloop::qwen_vision {
+
+// What the towers of all Qwen-VL models share. `vision` is the section of their config.
+Patching read_patching(const Config& vision, int usual_patch_side);
+AttentionGeometry read_axial_heads(const Config& vision, int hidden);
+// The first half of a head's pairs turns with the line, and the second with the column.
+RopeTable axial_rope(int head_size, double theta);
+const Matrix* load_patch_embedding(ModelBuilder& builder, const std::string& prefix,
+                                   const Patching& patching, int hidden);
 
 struct NetworkConfig {
   // From the whole of config.json.
@@ -32,8 +41,9 @@ class Merger {
  public:
   enum class NormOver : uint8_t { patch, block };
 
-  Merger(ModelBuilder& builder, const NetworkConfig& config, const std::string& module,
-         NormOver norm_over);
+  // `up` has the width of a block's patches, each of which has `hidden`.
+  Merger(ModelBuilder& builder, const Norm& norm, NormOver norm_over, int hidden, const Module& up,
+         const Module& down);
 
   void forward(const PatchPass& pass, const Tensor& residual, const Tensor& output) const;
 

@@ -115,11 +115,13 @@ ImagePrefix::Shape ImagePrefix::upload(const PatchNetwork& tower, std::span<cons
          design_.vocabulary);
   }
   const std::vector<MediaSpan> spans = cut(frames, tokens);
-  const int row_count = padded_rows(static_cast<int>(tokens.size()));
+  const auto length = static_cast<int>(tokens.size());
+  const int row_count = design_.is_padded ? padded_rows(length) : length;
 
-  std::vector<Row> rows(row_count);
+  std::vector<Row> rows(padded_rows(length));
   place_rows(spans, 0, rows);
   next_position_ = rows[tokens.size()].positions[0];
+  rows.resize(row_count);
   for (size_t index = 0; index < tokens.size(); ++index) {
     rows[index].token = tokens[index];
   }
@@ -139,7 +141,9 @@ ImagePrefix::Shape ImagePrefix::upload(const PatchNetwork& tower, std::span<cons
   rows_.upload(rows);
   media_indices_.upload(indices);
   batch_.shape = {.rows = row_count, .segments = 1, .longest_segment = row_count};
-  return {.views = views_->batch.shape, .rows = row_count};
+  return {.views = views_->batch.shape,
+          .windows = views_->windows == nullptr ? BatchShape() : views_->windows->within.shape,
+          .rows = row_count};
 }
 
 Pass ImagePrefix::prompt(const Caches& caches) const {

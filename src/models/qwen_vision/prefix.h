@@ -27,6 +27,7 @@ class ImagePrefix {
     int vocabulary = 0;
     int most_tokens = 0;     // Of a prompt, with those of its images.
     int following_rows = 0;  // That the caller appends to the prompt's sequence.
+    bool is_padded = true;
 
     // What the encoder must be loaded for, at least.
     [[nodiscard]] BatchLimits limits() const;
@@ -38,6 +39,7 @@ class ImagePrefix {
   // Calls of one shape can share a recording.
   struct Shape {
     BatchShape views;
+    BatchShape windows;
     int rows = 0;
 
     auto operator<=>(const Shape&) const = default;

@@ -42,7 +42,10 @@ void upload_frame(Backend& backend, std::span<const uint8_t> values, const Pixel
 
 BatchLimits PatchFeed::Design::limits() const {
   const int patches = most_rows * patching.block_patches();
-  return {.prompt_rows = patches, .sequences = most_images, .context_tokens = patches};
+  const int sequences = window_blocks == 0
+                            ? most_images
+                            : WindowFeed::most_windows(most_rows, most_images, window_blocks);
+  return {.prompt_rows = patches, .sequences = sequences, .context_tokens = patches};
 }
 
 size_t PatchFeed::Design::bytes(const Backend& backend) const {
@@ -51,7 +54,8 @@ size_t PatchFeed::Design::bytes(const Backend& backend) const {
   return DeviceTensor::bytes(type, patches, patching.frame_values()) +
          DeviceTensor::bytes(type, patches, patching.frames * patching.frame_values()) +
          (sizeof(int32_t) + sizeof(PatchNetwork::TableTaps)) * patches +
-         levels * DeviceTensor::bytes(type, most_rows, width);
+         levels * DeviceTensor::bytes(type, most_rows, width) +
+         (window_blocks == 0 ? 0 : WindowFeed::bytes(limits()));
 }
 
 PatchFeed::PatchFeed(EncoderMemory& encoder, const Design& design)
@@ -67,6 +71,9 @@ PatchFeed::PatchFeed(EncoderMemory& encoder, const Design& design)
   counting_ = DeviceArray<int32_t>(backend, counting);
   table_rows_ = DeviceArray<int32_t>(backend, counting.size() * PatchPass::kTableTaps);
   table_shares_ = DeviceArray<float>(backend, table_rows_.size());
+  if (design.window_blocks > 0) {
+    windows_.emplace(backend, design.limits(), design.window_blocks);
+  }
   for (int level = 0; level < design.levels; ++level) {
     outputs_.emplace_back(backend, type, design.most_rows, design.width);
   }
@@ -92,11 +99,15 @@ PatchPass PatchFeed::upload(const PatchNetwork& tower, std::span<const Patches* 
   }
   table_rows_.upload(table_rows);
   table_shares_.upload(shares);
-  return {encoder_.begin(pack),
-          pixels_.view().first_rows(count),
-          {.data = table_rows_.data(), .taps = PatchPass::kTableTaps},
-          table_shares_.data(),
-          {.data = counting_.data(), .taps = design_.patching.block_patches()}};
+  PatchPass pass{encoder_.begin(pack),
+                 pixels_.view().first_rows(count),
+                 {.data = table_rows_.data(), .taps = PatchPass::kTableTaps},
+                 table_shares_.data(),
+                 {.data = counting_.data(), .taps = design_.patching.block_patches()}};
+  if (windows_) {
+    pass.windows = &windows_->upload(images, pass.batch);
+  }
+  return pass;
 }
 
 std::vector<Tensor> PatchFeed::levels(const PatchPass& pass) const {

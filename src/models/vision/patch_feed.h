@@ -2,6 +2,7 @@
 
 // Packs images into one batch of patches in a back end's memory, with room for a tower's results.
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -18,6 +19,7 @@ class PatchFeed {
     int levels = 1;
     int most_rows = 0;  // Blocks, of all images together.
     int most_images = 0;
+    int window_blocks = 0;  // A side. 0: the tower has no windows.
 
     [[nodiscard]] BatchLimits limits() const;
     [[nodiscard]] size_t bytes(const Backend& backend) const;
@@ -41,6 +43,7 @@ class PatchFeed {
   DeviceArray<int32_t> counting_;  // 0, 1, 2 and so on.
   DeviceArray<int32_t> table_rows_;
   DeviceArray<float> table_shares_;
+  std::optional<WindowFeed> windows_;
   std::vector<DeviceTensor> outputs_;  // For each level.
 };
 

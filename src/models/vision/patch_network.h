@@ -6,6 +6,7 @@
 #include <span>
 
 #include "models/encoders/encoder.h"
+#include "models/vision/patch_windows.h"
 #include "models/vision/patches.h"
 
 namespace sloop {
@@ -18,7 +19,8 @@ struct PatchPass : PackedPass {
   // The rows of a table of learned positions that add up to each patch's, and their shares.
   RowIndices table_rows;
   const float* table_shares = nullptr;
-  RowIndices blocks;  // The patches of each block.
+  RowIndices blocks;                      // The patches of each block.
+  const PatchWindows* windows = nullptr;  // For a tower that has any.
 };
 
 class PatchNetwork {
