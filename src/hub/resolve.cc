@@ -221,6 +221,15 @@ class Download {
         snapshot_.fetch({{name, false}, {std::string(kSideFolder) + name, false}});
       }
     }
+    if (parts_.text && read_json_file(snapshot_.folder() / kConfig).contains("attention_moe")) {
+      snapshot_.fetch({{"config.yml", false},  // Of WALL-OSS.
+                       {"norm_stats.json", false},
+                       {"normalizer_action.pth", false},
+                       {"normalizer_propri.pth", false}});
+    }
+    if (const std::string path = parts_.subfolder + "/" + kSingleShard; stays_inside(path)) {
+      snapshot_.fetch({{path, false}});
+    }
     if (parts_.text && snapshot_.is_cached(kModules)) {
       snapshot_.fetch({{"sentence_bert_config.json", false},
                        {"config_sentence_transformers.json", false},

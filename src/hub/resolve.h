@@ -14,6 +14,7 @@ namespace sloop::hub {
 struct Parts {
   bool text = false;  // The tokenizer and the chat template.
   bool weights = false;
+  std::string subfolder;          // Whose model.safetensors comes too, if it has one.
   bool action_tokenizer = false;  // In place of all else: the repository is one of FAST's kind.
 };
 

@@ -34,6 +34,16 @@ void add_policy_flags(CLI::App& command, ContractOptions& options) {
   add_list(command, "--image-keys", "KEY,...", options.image_keys,
            "The cameras, in the order of training")
       ->delimiter(',');
+  add_list(command, "--cameras", "NAME,...", options.cameras,
+           "WALL-OSS: what its training called them")
+      ->delimiter(',');
+  add_list(command, "--masked-parts", "NAME,...", options.masked_parts,
+           "WALL-OSS: the groups of columns that the robot lacks")
+      ->delimiter(',');
+  add_text(command, "--planner", "FOLDER", options.planner,
+           "Qwen-Drive: its planner (planner-sft)");
+  add_choice(command, "--reasoning", options.reasons, {{"on", true}, {"off", false}},
+             "Qwen-Drive: whether it writes a sentence first (on for planner-rl)");
   add_list(command, "--state-key", "KEY,...", options.state_keys, "The state; several are joined")
       ->delimiter(',');
   add_text(command, "--prompt-key", "KEY", options.prompt_key, "The task (prompt)");

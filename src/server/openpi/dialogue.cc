@@ -56,12 +56,16 @@ class Turns {
 
     msgpack::sbuffer reply;
     Packer packer(reply);
-    packer.pack_map(tokens.empty() ? 5 : 6);
+    const std::optional<std::string>& reasoning = chunk.output.reasoning;
+    packer.pack_map(5 + (tokens.empty() ? 0 : 1) + (reasoning ? 1 : 0));
     pack_matrix(pack_text(packer, "actions"), chunk.actions, policy_.contract().flow.horizon);
     pack_matrix(pack_text(packer, "normalized_actions"), chunk.output.normalized,
                 policy_.info().chunk_rows);
     if (!tokens.empty()) {
       pack_array(pack_text(packer, "action_tokens"), tokens, "<i4", {tokens.size()});
+    }
+    if (reasoning) {
+      pack_text(pack_text(packer, "reasoning"), *reasoning);
     }
     pack_text(packer, "prompt_tokens").pack_map(2);
     pack_text(packer, "used").pack_int(chunk.prompt_tokens);

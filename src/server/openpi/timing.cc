@@ -72,9 +72,9 @@ std::string write_observation(const Contract& contract, const RobotWorkload& wor
     widths.resize(contract.state_keys.size());
   }
   for (size_t key = 0; key < widths.size(); ++key) {
-    // Nearly zeros, but such that any six in a row are a rotation.
+    // Nearly zeros, but such that any six in a row are a rotation, and one alone is a command.
     std::vector<double> values(widths[key]);
-    std::ranges::generate(values, [index = 0]() mutable { return 1e-4 * (1 + index++ % 4); });
+    std::ranges::generate(values, [index = 0]() mutable { return 1e-4 * (index++ % 4); });
     observation[contract.state_keys[key]] = values;
   }
   std::string message;

@@ -76,6 +76,12 @@ void check_contract(const Contract& contract, const ContractOptions& options) {
   if (options.embodiment && contract.embodiment.empty()) {
     fail("--embodiment is for a policy that knows several robots by name");
   }
+  if (!contract.names_parts && !(options.cameras.empty() && options.masked_parts.empty())) {
+    fail("--cameras and --masked-parts are for WALL-OSS");
+  }
+  if (!contract.plans && (options.planner || options.reasons)) {
+    fail("--planner and --reasoning are for Qwen-Drive");
+  }
   if (contract.executed_rows && contract.overlap == Overlap::off) {
     fail("--executed-actions has a meaning only with --overlap");
   }

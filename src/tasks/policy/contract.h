@@ -57,6 +57,12 @@ struct ContractOptions {
   Overlap overlap = Overlap::off;
   std::optional<int> executed_rows;
   std::optional<std::string> embodiment;  // Of a checkpoint that knows several robots.
+  // Of a checkpoint that names its cameras and its groups of columns.
+  std::vector<std::string> cameras;
+  std::vector<std::string> masked_parts;
+  // Of one that has several planners.
+  std::optional<std::string> planner;
+  std::optional<bool> reasons;
   // Of a network that writes its actions as text.
   std::optional<std::string> action_tokenizer;
   std::optional<int> most_action_tokens;
@@ -83,7 +89,9 @@ struct Contract {
   Overlap overlap = Overlap::off;
   std::optional<int> executed_rows;  // Between two calls, unless an observation says.
   ChunkingSettings chunking;
-  std::string embodiment;  // Empty if the family has no such names.
+  std::string embodiment;    // Empty if the family has no such names.
+  bool names_parts = false;  // Its cameras, and its groups of columns.
+  bool plans = false;
 };
 
 // The last two steps of resolving one. They fail, naming the flag that would settle it.

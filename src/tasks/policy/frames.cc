@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <future>
 #include <utility>
 
 #include "base/error.h"
@@ -120,6 +121,28 @@ Image read_image(const Array& array, const std::string& key) {
 
 Image read_image(const Observation& observation, const std::string& key) {
   return to_image(read_frame(observation, key));
+}
+
+std::vector<Frame> read_resized_frames(const Observation& observation, const Contract& contract,
+                                       const std::function<Image(Image, size_t camera)>& resize) {
+  const auto read = [&](size_t camera) -> Frame {
+    const std::string& key = contract.image_keys[camera];
+    Image image = read_image(observation, key);
+    try {
+      image = resize(std::move(image), camera);
+    } catch (const Error& error) {
+      fail("{}: {}", printable(key), error.what());
+    }
+    return {image.size, std::move(image.values)};
+  };
+  std::vector<std::future<Frame>> pending(contract.image_keys.size());
+  for (size_t camera = 0; camera < pending.size(); ++camera) {
+    pending[camera] =
+        std::async(camera == 0 ? std::launch::deferred : std::launch::async, read, camera);
+  }
+  std::vector<Frame> frames(pending.size());
+  std::ranges::transform(pending, frames.begin(), [](auto& frame) { return frame.get(); });
+  return frames;
 }
 
 std::vector<Frame> read_square_frames(const Observation& observation, const Contract& contract,

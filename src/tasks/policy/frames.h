@@ -2,6 +2,7 @@
 
 // A camera's frame is bytes, or floats from 0 to 1, with its three channels first or last.
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -16,6 +17,10 @@ Frame read_frame(const Observation& observation, const std::string& key);
 // The same in bytes. As in openpi, floats are truncated.
 Image read_image(const Observation& observation, const std::string& key);
 Image read_image(const Array& array, const std::string& key);
+
+// The contract's cameras as `resize` leaves them, which runs on a thread for each.
+std::vector<Frame> read_resized_frames(const Observation& observation, const Contract& contract,
+                                       const std::function<Image(Image, size_t camera)>& resize);
 
 // The contract's cameras, for Views of that side. openpi fits them into their squares with Pillow,
 // which happens here; LeRobot's way is that of Views itself.

@@ -23,13 +23,6 @@ bool are_finite(const Values& values) {
                              [](auto value) { return std::isfinite(static_cast<float>(value)); });
 }
 
-void check_state_width(std::span<const double> state, const Contract& contract) {
-  if (std::ssize(state) != contract.state.width()) {
-    fail("the state in \"{}\" has {} values, but the policy was trained with {}",
-         fmt::join(contract.state_keys, "\" and \""), state.size(), contract.state.width());
-  }
-}
-
 void check_chunk(const char* name, std::span<const float> values, const PolicyInfo& info) {
   if (std::ssize(values) != int64_t{info.chunk_rows} * info.chunk_columns || !are_finite(values)) {
     fail("{} must be {} by {} finite values", name, info.chunk_rows, info.chunk_columns);
@@ -60,6 +53,13 @@ void Policy::set_info(PolicyInfo info) {
          contract().flow.horizon, info.chunk_rows);
   }
   info_ = std::move(info);
+}
+
+void Policy::check_state_width(std::span<const double> state) const {
+  if (std::ssize(state) != contract().state.width()) {
+    fail("the state in \"{}\" has {} values, but the policy was trained with {}",
+         fmt::join(contract().state_keys, "\" and \""), state.size(), contract().state.width());
+  }
 }
 
 nlohmann::ordered_json Policy::metadata() const {
@@ -130,7 +130,7 @@ std::vector<double> Policy::read_state(const Observation& observation) const {
     }
     state.insert(state.end(), values.begin(), values.end());
   }
-  check_state_width(state, contract());
+  check_state_width(state);
   // LeRobot's are floats. A joint that rests on its least value must not fall below the first bin.
   if (contract().conventions != Conventions::openpi) {
     std::ranges::transform(state, state.begin(),
@@ -143,7 +143,7 @@ std::vector<double> Policy::read_state(const Observation& observation) const {
 }
 
 std::vector<double> Policy::normalize_state(std::span<const double> state) const {
-  check_state_width(state, contract());
+  check_state_width(state);
   std::vector<double> normalized(state.size());
   for (int column = 0; column < std::ssize(state); ++column) {
     normalized[column] = contract().state.normalize(column, state[column]);
@@ -153,7 +153,7 @@ std::vector<double> Policy::normalize_state(std::span<const double> state) const
 
 void Policy::start_flow(const Observation& observation, std::span<const double> state,
                         Episode& episode, NetworkInput& input) const {
-  check_state_width(state, contract());
+  check_state_width(state);
   if (info_.takes_noise) {
     episode.prepare(observation, state, input);
   }
@@ -183,7 +183,7 @@ NetworkOutput Policy::run(const NetworkInput& input) {
 std::vector<float> Policy::restore_actions(std::span<const float> normalized,
                                            std::span<const double> state) const {
   check_chunk("the normalised actions", normalized, info_);
-  check_state_width(state, contract());
+  check_state_width(state);
   std::vector<float> actions = to_robot_units(normalized, state);
   if (!are_finite(actions)) {
     fail("the policy gave actions that are not finite");

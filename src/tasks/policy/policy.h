@@ -87,6 +87,7 @@ class Policy {
 
   // A family's constructor ends with this. Fails if the contract does not fit the network.
   void set_info(PolicyInfo info);
+  void check_state_width(std::span<const double> state) const;
 
  private:
   // All values are finite, each frame fills its size, and any start is a whole chunk.

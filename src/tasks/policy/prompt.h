@@ -46,6 +46,9 @@ class TextEncoding {
   [[nodiscard]] std::vector<int32_t> encode(std::string_view text) const { return encode_(text); }
   // What the tokenizer itself puts before a text.
   [[nodiscard]] const std::vector<int32_t>& opening_tokens() const { return opening_tokens_; }
+  [[nodiscard]] bool is_plain_bytes() const { return path_.empty(); }
+  [[nodiscard]] int vocabulary() const { return vocabulary_; }
+  [[nodiscard]] std::optional<int32_t> find(std::string_view name) const { return find_(name); }
   // The token that is spelled so, such as "<bos>". Fails if there is none; plain bytes give 0.
   [[nodiscard]] int32_t token(std::string_view name) const;
   // Fails if a table of so many rows cannot have been trained with it.

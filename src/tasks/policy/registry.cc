@@ -11,8 +11,10 @@
 #include "tasks/policy/groot/policy.h"
 #include "tasks/policy/pi05/policy.h"
 #include "tasks/policy/pi0_fast/policy.h"
+#include "tasks/policy/qwen_drive/policy.h"
 #include "tasks/policy/smolvla/policy.h"
 #include "tasks/policy/sources.h"
+#include "tasks/policy/wall_oss/policy.h"
 
 namespace sloop {
 namespace {
@@ -23,6 +25,8 @@ constexpr std::array kPolicyFamilies = {
     PolicyFamily{"pi0-fast", is_pi0_fast, open_pi0_fast},
     PolicyFamily{"smolvla", is_smolvla, open_smolvla},
     PolicyFamily{"gr00t-n1.7", is_groot, open_groot},
+    PolicyFamily{"wall-oss-0.5", is_wall_oss, open_wall_oss},
+    PolicyFamily{"qwen-drive-1.0", is_qwen_drive, open_qwen_drive},
 };
 
 const PolicyFamily* family_of_config(const Config& config) {

@@ -32,6 +32,12 @@ Scaler Scaler::between(std::string kind, std::span<const double> lows,
   return scaler;
 }
 
+Scaler Scaler::first_columns(int count) const {
+  Scaler scaler = *this;
+  scaler.columns_.resize(count);
+  return scaler;
+}
+
 double Scaler::normalize(int column, double value) const {
   const Column& terms = columns_.at(column);
   return (value - terms.origin) / terms.divisor + normalized_origin_;

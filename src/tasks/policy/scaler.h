@@ -21,6 +21,7 @@ class Scaler {
 
   [[nodiscard]] const std::string& kind() const { return kind_; }
   [[nodiscard]] int width() const { return static_cast<int>(columns_.size()); }
+  [[nodiscard]] Scaler first_columns(int count) const;
   [[nodiscard]] double normalize(int column, double value) const;
   [[nodiscard]] double restore(int column, double normalized) const;
 
