@@ -10,9 +10,8 @@ namespace eight_bit {
 namespace {
 
 constexpr int kMostThreads = 512;
-constexpr int kRunColumns = 2 * kChunkColumns;  // What a thread reorders at a time.
-constexpr int kMostRuns = 4;                    // For each thread.
-static_assert(kMostThreads * kMostRuns * kRunColumns == kMostRoundedColumns);
+constexpr int kMostChunks = 8;  // For each thread.
+static_assert(kMostThreads * kMostChunks * kChunkColumns == kMostRoundedColumns);
 
 // Unlike fmaxf(), it keeps a NaN.
 __device__ __forceinline__ float larger(float first, float second) {
@@ -36,6 +35,8 @@ __device__ float across_block(float value, float (&warp_values)[kWarpSize], Comb
 }
 
 struct Chunk {
+  Chunk() = default;
+
   __device__ explicit Chunk(uint4 bits) {
     const uint32_t pairs[] = {bits.x, bits.y, bits.z, bits.w};
 #pragma unroll
@@ -45,102 +46,152 @@ struct Chunk {
     }
   }
 
-  // From a vector that covers the chunk.
   __device__ explicit Chunk(const float* vector) {
     reinterpret_cast<float4&>(values[0]) = *reinterpret_cast<const float4*>(vector);
     reinterpret_cast<float4&>(values[4]) = *reinterpret_cast<const float4*>(vector + 4);
   }
 
+  __device__ void trim(int columns_left) {
+    if (columns_left < kChunkColumns) {
+#pragma unroll
+      for (int index = 0; index < kChunkColumns; ++index) {
+        values[index] = index < columns_left ? values[index] : 0;
+      }
+    }
+  }
+
   alignas(16) float values[kChunkColumns];
 };
 
-// A thread's share of a row.
-template <int Runs>
-class RowShare {
+// Where one of the thread's chunks starts.
+__device__ __forceinline__ int chunk_column(int chunk) {
+  return static_cast<int>(chunk * blockDim.x + threadIdx.x) * kChunkColumns;
+}
+
+// A thread's share of a row, with zeros past its end. Making one waits for earlier kernels.
+template <int Chunks>
+class PlainShare {
  public:
-  __device__ RowShare(const Tensor& input, const Norm& norm)
-      : norm_(norm), columns_(input.columns) {
+  static constexpr int kChunks = Chunks;
+  static constexpr int kLeastBlocks = 2;
+
+  __device__ PlainShare(const Tensor& input, const Norm& /*norm*/) {
+    wait_for_earlier_kernels();
 #pragma unroll
-    for (int chunk = 0; chunk < kChunks; ++chunk) {
-      chunks_[chunk] = load_chunk(input, static_cast<int>(blockIdx.x), column(chunk));
+    for (int chunk = 0; chunk < Chunks; ++chunk) {
+      chunks_[chunk] = load_chunk(input, static_cast<int>(blockIdx.x), chunk_column(chunk));
     }
 #pragma unroll
-    for (int chunk = 0; chunk < kChunks; ++chunk) {
-      chunks_[chunk] = trim_chunk(chunks_[chunk], columns_ - column(chunk));
-    }
-    if (norm.weight != nullptr) {
-      measure();
+    for (int chunk = 0; chunk < Chunks; ++chunk) {
+      chunks_[chunk] = trim_chunk(chunks_[chunk], input.columns - chunk_column(chunk));
     }
   }
 
-  __device__ static int column(int chunk) {
-    const int run = static_cast<int>(chunk / 2 * blockDim.x + threadIdx.x);
-    return run * kRunColumns + chunk % 2 * kChunkColumns;
-  }
-
-  // With zeros past the row's end.
-  __device__ Chunk normalized(int chunk) const {
-    Chunk result(chunks_[chunk]);
-    const int first = column(chunk);
-    if (norm_.weight != nullptr && first < columns_) {
-      const Chunk weights(norm_.weight + first);
-      const Chunk bias = norm_.bias == nullptr ? Chunk(uint4{}) : Chunk(norm_.bias + first);
-#pragma unroll
-      for (int index = 0; index < kChunkColumns; ++index) {
-        const float plain = (result.values[index] - mean_) * factor_;
-        const float value = fmaf(plain, weights.values[index], bias.values[index]);
-        result.values[index] = first + index < columns_ ? value : 0;
-      }
-    }
-    return result;
-  }
+  __device__ Chunk operator[](int chunk) const { return Chunk(chunks_[chunk]); }
 
   __device__ float largest() const {
-    __shared__ float warp_largest[kWarpSize];
-    float largest = 0;
+    __nv_bfloat162 both = {0, 0};
 #pragma unroll
-    for (int chunk = 0; chunk < kChunks; ++chunk) {
-      const Chunk own = normalized(chunk);
+    for (const uint4& chunk : chunks_) {
+      const uint32_t pairs[] = {chunk.x, chunk.y, chunk.z, chunk.w};
 #pragma unroll
-      for (const float value : own.values) {
-        largest = larger(largest, fabsf(value));
+      for (const uint32_t pair : pairs) {
+        both = __hmax2_nan(both, __habs2(bit_cast<__nv_bfloat162>(pair)));
       }
     }
-    return across_block(largest, warp_largest, larger);
+    return larger(__low2float(both), __high2float(both));
   }
 
  private:
-  static constexpr int kChunks = 2 * Runs;
+  uint4 chunks_[Chunks];
+};
 
-  // The sum over the row of term(value - mean).
+// The same, after a norm.
+template <int Chunks>
+class NormalizedShare {
+ public:
+  static constexpr int kChunks = Chunks;
+  static constexpr int kLeastBlocks = 1;
+
+  __device__ NormalizedShare(const Tensor& input, const Norm& norm) : columns_(input.columns) {
+    __shared__ float warp_sums[2][kWarpSize];
+    const Affine first = load_affine(norm, 0);
+    const PlainShare<Chunks> plain(input, norm);
+#pragma unroll
+    for (int chunk = 0; chunk < Chunks; ++chunk) {
+      chunks_[chunk] = plain[chunk];
+    }
+    if (norm.centered) {
+      const float mean =
+          sum(warp_sums[0], [](float value) { return value; }) / static_cast<float>(columns_);
+#pragma unroll
+      for (int chunk = 0; chunk < Chunks; ++chunk) {
+        change(chunk, [mean](float value, int) { return value - mean; });
+      }
+    }
+    const float squares = sum(warp_sums[1], [](float value) { return value * value; });
+    const float factor = inverse_root_mean(squares, columns_, norm.epsilon);
+#pragma unroll
+    for (int chunk = 0; chunk < Chunks; ++chunk) {
+      const Affine affine = chunk == 0 ? first : load_affine(norm, chunk);
+      change(chunk, [&](float value, int index) {
+        return fmaf(value * factor, affine.weights.values[index], affine.bias.values[index]);
+      });
+    }
+  }
+
+  __device__ const Chunk& operator[](int chunk) const { return chunks_[chunk]; }
+
+  __device__ float largest() const {
+    float largest = 0;
+#pragma unroll
+    for (const Chunk& chunk : chunks_) {
+#pragma unroll
+      for (const float value : chunk.values) {
+        largest = larger(largest, fabsf(value));
+      }
+    }
+    return largest;
+  }
+
+ private:
+  struct Affine {
+    Chunk weights;
+    Chunk bias;
+  };
+
+  // A chunk past the end reads the first, since a branch would make the loads wait for each other.
+  __device__ Affine load_affine(const Norm& norm, int chunk) const {
+    const int column = chunk_column(chunk) < columns_ ? chunk_column(chunk) : 0;
+    return {Chunk(norm.weight + column),
+            norm.bias == nullptr ? Chunk(uint4{}) : Chunk(norm.bias + column)};
+  }
+
+  template <typename Change>
+  __device__ void change(int chunk, Change changed) {
+#pragma unroll
+    for (int index = 0; index < kChunkColumns; ++index) {
+      chunks_[chunk].values[index] = changed(chunks_[chunk].values[index], index);
+    }
+    chunks_[chunk].trim(columns_ - chunk_column(chunk));
+  }
+
+  // Over the whole row.
   template <typename Term>
   __device__ float sum(float (&warp_sums)[kWarpSize], Term term) const {
     float total = 0;
 #pragma unroll
-    for (int chunk = 0; chunk < kChunks; ++chunk) {
-      const Chunk own(chunks_[chunk]);
+    for (const Chunk& chunk : chunks_) {
 #pragma unroll
-      for (int index = 0; index < kChunkColumns; ++index) {
-        total += column(chunk) + index < columns_ ? term(own.values[index] - mean_) : 0;
+      for (const float value : chunk.values) {
+        total += term(value);
       }
     }
     return across_block(total, warp_sums, [](float first, float second) { return first + second; });
   }
 
-  __device__ void measure() {
-    __shared__ float warp_sums[2][kWarpSize];
-    if (norm_.centered) {
-      mean_ = sum(warp_sums[0], [](float value) { return value; }) / static_cast<float>(columns_);
-    }
-    const float squares = sum(warp_sums[1], [](float value) { return value * value; });
-    factor_ = inverse_root_mean(squares, columns_, norm_.epsilon);
-  }
-
-  const Norm& norm_;
   int columns_;
-  uint4 chunks_[kChunks];
-  float mean_ = 0;
-  float factor_ = 1;
+  Chunk chunks_[Chunks];
 };
 
 template <Precision Kind>
@@ -163,23 +214,31 @@ __device__ uint32_t round_four(float4 values) {
   return four;
 }
 
-template <Precision Kind, int Runs>
-__global__ __launch_bounds__(kMostThreads, 2) void round_kernel(const Tensor input,
-                                                                const __grid_constant__ Norm norm,
-                                                                const InputRounding rounding,
-                                                                const RoundedInput rounded) {
+// Two lanes hold sixteen columns, and exchange half of their codes for the order of operands.cuh.
+template <Precision Kind>
+__device__ uint2 round_chunk(const Chunk& chunk, float inverse) {
+  const auto four = [&](const float* values) {
+    return round_four<Kind>(
+        {values[0] * inverse, values[1] * inverse, values[2] * inverse, values[3] * inverse});
+  };
+  const uint2 own = {four(chunk.values), four(chunk.values + 4)};
+  const bool is_first = lane_index() % 2 == 0;
+  const uint32_t other = __shfl_xor_sync(kAllLanes, is_first ? own.y : own.x, 1);
+  const uint32_t low = is_first ? own.x : other;
+  const uint32_t high = is_first ? other : own.y;
+  return {__byte_perm(low, high, 0x5410), __byte_perm(low, high, 0x7632)};
+}
+
+template <Precision Kind, typename Share>
+__global__ __launch_bounds__(kMostThreads, Share::kLeastBlocks) void round_kernel(
+    const Tensor input, const Norm norm, const InputRounding rounding, const RoundedInput rounded) {
+  __shared__ float warp_largest[kWarpSize];
   release_next_kernel();
-  for (const float* vector : {norm.weight, norm.bias}) {
-    if (vector != nullptr && RowShare<Runs>::column(0) < input.columns) {
-      prefetch_to_l2(vector + RowShare<Runs>::column(0));
-    }
-  }
-  wait_for_earlier_kernels();
-  const RowShare<Runs> share(input, norm);
+  const Share share(input, norm);
 
   float scale = rounding.scale;
   if (scale == 0) {
-    const float largest = share.largest();
+    const float largest = across_block(share.largest(), warp_largest, larger);
     scale =
         larger(largest, kLeastRowRange) / (Kind == Precision::int8 ? kLargestInt8 : kLargestE4m3);
     if (rounding.largest_seen != nullptr && threadIdx.x == 0) {
@@ -192,29 +251,30 @@ __global__ __launch_bounds__(kMostThreads, 2) void round_kernel(const Tensor inp
   }
 
   const float inverse = 1 / scale;
-  std::byte* codes = rounded.codes + static_cast<size_t>(blockIdx.x) * rounded.stride;
+  std::byte* row = rounded.codes + static_cast<size_t>(blockIdx.x) * rounded.stride;
 #pragma unroll
-  for (int run = 0; run < Runs; ++run) {
-    const Chunk low = share.normalized(2 * run);
-    const Chunk high = share.normalized(2 * run + 1);
-    const auto four = [&](int first) {
-      return round_four<Kind>({low.values[first] * inverse, low.values[first + 1] * inverse,
-                               high.values[first] * inverse, high.values[first + 1] * inverse});
-    };
-    if (const int column = share.column(2 * run); column < rounded.stride) {
-      *reinterpret_cast<uint4*>(codes + column) = {four(0), four(2), four(4), four(6)};
+  for (int chunk = 0; chunk < Share::kChunks; ++chunk) {
+    const uint2 codes = round_chunk<Kind>(share[chunk], inverse);
+    if (chunk_column(chunk) < rounded.stride) {
+      *reinterpret_cast<uint2*>(row + chunk_column(chunk)) = codes;
     }
   }
 }
 
-template <int Runs>
+template <typename Share>
+auto round_kernel_for(Precision precision) {
+  return precision == Precision::int8 ? round_kernel<Precision::int8, Share>
+                                      : round_kernel<Precision::fp8, Share>;
+}
+
+template <int Chunks>
 void launch_rounding(const Context& context, const Linear& op, const RoundedInput& rounded) {
   const InputRounding& rounding = op.weight->input_rounding();
   launch(context,
-         rounding.precision == Precision::int8 ? round_kernel<Precision::int8, Runs>
-                                               : round_kernel<Precision::fp8, Runs>,
+         op.norm.weight == nullptr ? round_kernel_for<PlainShare<Chunks>>(rounding.precision)
+                                   : round_kernel_for<NormalizedShare<Chunks>>(rounding.precision),
          {.grid = op.input.rows,
-          .block = round_up(divide_up(rounded.stride, Runs * kRunColumns), kWarpSize)},
+          .block = round_up(divide_up(rounded.stride, Chunks * kChunkColumns), kWarpSize)},
          op.input, op.norm, rounding, rounded);
 }
 
@@ -226,10 +286,12 @@ RoundedInput round_input(const Context& context, const Linear& op) {
   rounded.codes = context.take_scratch(rows * (rounded.stride + sizeof(float)));
   rounded.scales = reinterpret_cast<float*>(rounded.codes + rows * rounded.stride);
   // A short row is bound by latency, and a long one by how many fit on a multiprocessor.
-  if (rounded.stride <= kMostThreads / 2 * kRunColumns) {
+  if (rounded.stride <= 2048) {
     launch_rounding<1>(context, op, rounded);
+  } else if (rounded.stride <= 8192) {
+    launch_rounding<4>(context, op, rounded);
   } else {
-    launch_rounding<kMostRuns>(context, op, rounded);
+    launch_rounding<kMostChunks>(context, op, rounded);
   }
   return rounded;
 }
