@@ -77,6 +77,7 @@ class LoadedPolicy {
                           Steering{input.is_warm, std::move(input.guidance)});
   }
 
+  // Gives the normalised actions, and the fields that the network adds to a reply.
   nb::tuple run(const Frames& frames, const InputArray<int32_t>& tokens,
                 const InputArray<double>& normalized_state,
                 const std::optional<InputArray<float>>& noise,
@@ -102,12 +103,17 @@ class LoadedPolicy {
       return result;
     });
     nb::dict timing;
+    nb::dict fields;
     timing["infer_ms"] = 1000 * seconds;
+    fields["policy_timing"] = timing;
     if (!output.tokens.empty()) {
       timing["prefix_ms"] = 1000 * output.prefix_seconds;
+      fields["action_tokens"] = to_numpy(std::move(output.tokens));
     }
-    return nb::make_tuple(to_chunk(std::move(output.normalized)),
-                          to_numpy(std::move(output.tokens)), timing);
+    if (output.reasoning) {
+      fields["reasoning"] = readable_text(*output.reasoning);
+    }
+    return nb::make_tuple(to_chunk(std::move(output.normalized)), fields);
   }
 
   nb::object restore_actions(const InputArray<float>& normalized, const InputArray<double>& state) {

@@ -3,7 +3,7 @@ from __future__ import annotations
 import copy
 import time
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,6 +29,7 @@ class ActionChunk(_UsualFields, total=False):
     """A policy's answer, with the keys of a server's reply."""
 
     action_tokens: NDArray[np.int32]  # Only from a network that writes its actions as text.
+    reasoning: str  # Only from one that reasons first.
 
 
 def _take_steps(steps: Mapping[str, Step], call: Call) -> None:
@@ -71,7 +72,7 @@ class AutoPolicy:
         _take_steps(self.before, call)
         if len(call.tokens) == 0:
             raise Error("no step before the network has set the tokens")
-        normalized, written, timing = self._runner._run(
+        normalized, fields = self._runner._run(
             call.frames, call.tokens, call.noise, call.normalized_state, call._steering
         )
         call.normalized_actions = normalized.copy()
@@ -83,15 +84,13 @@ class AutoPolicy:
             seen = to_observation(call.observation)
             call._policy.remember(seen, checked_state(call), normalized, call._episode)
 
-        chunk: ActionChunk = {
+        fields["policy_timing"]["total_ms"] = 1000 * (time.perf_counter() - start)
+        fields |= {
             "actions": actions,
             "normalized_actions": call.normalized_actions,
             "prompt_tokens": {"used": len(call.tokens), "dropped": call._dropped_tokens},
-            "policy_timing": timing | {"total_ms": 1000 * (time.perf_counter() - start)},
         }
-        if written.size > 0:
-            chunk["action_tokens"] = written
-        return chunk
+        return cast(ActionChunk, fields)
 
     def reset(self) -> None:
         """Starts an episode, so that the next chunk takes nothing from the last."""

@@ -63,8 +63,8 @@ class Runner:
         noise: ArrayLike | None,
         state: ArrayLike,
         steering: _native.Steering | None,
-    ) -> tuple[NDArray[np.float32], NDArray[np.int32], dict[str, float]]:
-        """Also gives any tokens that the network wrote, and its timing."""
+    ) -> tuple[NDArray[np.float32], dict[str, Any]]:
+        """Also gives the fields that the network adds to a reply."""
         return self._policy.run(
             to_frames(frames),
             to_tokens(tokens),

@@ -13,7 +13,9 @@ from tools.policies.checkpoints import write_policy
 from tools.policies.common import distance, read_records, relative_error
 from tools.policies.groot import checkpoints as groot
 from tools.policies.pi0_fast import checkpoints as pi0_fast
+from tools.policies.qwen_drive import checkpoints as qwen_drive
 from tools.policies.smolvla import checkpoints as smolvla
+from tools.policies.wall_oss import checkpoints as wall_oss
 
 RECORDS = read_records("pi05")
 LIBERO = observe("libero")
@@ -76,11 +78,13 @@ def test_actions_match_the_references(load, kernel_sets, name, device):
         (smolvla.write_smolvla, smolvla.CASES["real_time"]),
         (pi0_fast.write_pi0_fast, pi0_fast.CASES["closed"]),
         (groot.write_groot, groot.CASES["droid"]),
+        (wall_oss.write_checkpoint, wall_oss.CASES["real_time"]),
+        (lambda _, folder: qwen_drive.write_checkpoint(folder), qwen_drive.CASES["reasoning"]),
     ],
-    ids=["pi05", "smolvla", "pi0_fast", "groot"],
+    ids=["pi05", "smolvla", "pi0_fast", "groot", "wall_oss", "qwen_drive"],
 )
 def test_each_familys_steps_give_the_servers_reply(serve_policy, tmp_path, write, case):
-    folder = write(case.checkpoint, tmp_path)
+    folder = write(getattr(case, "checkpoint", None), tmp_path)
     with serve_policy(folder, *case.flags) as server:
         robot = server.robot()
         expected = [robot.infer(observation) for observation in case.observations()][-1]
