@@ -22,6 +22,15 @@ function(sloop_library name)
   sloop_unite_folders(sloop_${name})
 endfunction()
 
+# Of the copies of a template, the linker keeps the first, and some code that runs once is compiled
+# without optimisation. So a program starts with the layers whose speed counts: its JSON parser would
+# otherwise be several times slower.
+function(sloop_link_optimised_code_first target)
+  foreach(layer base text engine tasks server)
+    target_sources(${target} PRIVATE $<TARGET_OBJECTS:sloop_${layer}>)
+  endforeach()
+endfunction()
+
 # sloop_test(NAME SOURCES ... LINK ...) makes the GoogleTest program NAME_test, known to CTest.
 function(sloop_test name)
   cmake_parse_arguments(ARG "" "" "SOURCES;LINK" ${ARGN})

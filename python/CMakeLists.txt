@@ -17,6 +17,7 @@ target_link_libraries(sloop_python PRIVATE sloop_cli sloop_flags sloop_backends 
   nlohmann_json::nlohmann_json)
 target_link_options(sloop_python PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/native/exports.map)
 sloop_unite_folders(sloop_python)
+sloop_link_optimised_code_first(sloop_python)
 # Its warnings are not ours to fix, and the linter finds its files in the compile commands.
 target_compile_options(nanobind-static PRIVATE -w)
 set_target_properties(nanobind-static PROPERTIES EXPORT_COMPILE_COMMANDS OFF UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -68,5 +68,6 @@ target_compile_options(sloop_flags PRIVATE -O0)
 sloop_unite_folders(sloop_flags)
 
 add_executable(sloop)
+sloop_link_optimised_code_first(sloop)
 target_link_libraries(sloop PRIVATE sloop_cli sloop_flags)
 set_target_properties(sloop PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
