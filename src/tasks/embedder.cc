@@ -153,34 +153,38 @@ EncoderInputs Embedder::prepare(std::span<const EmbedItem> items,
   }
 
   EncoderInputs inputs;
-  for (const EmbedItem& item : items) {
+  const auto tokenize = [&](size_t index) {
+    const EmbedItem& item = items[index];
+    return item.tokens.empty() && item.images.empty() ? begin_text(prompt + item.text)
+                                                      : item.tokens;
+  };
+  tokenize_each(items.size(), tokenize, [&](size_t index, std::vector<int32_t> own_tokens) {
+    const EmbedItem& item = items[index];
     const bool is_text = item.tokens.empty();
     check_tokens(item.tokens, vocabulary());
-    EncoderInput input;
+    EncoderInput input{.tokens = std::move(own_tokens)};
     std::vector<int32_t>& tokens = input.tokens;
-    if (item.images.empty()) {
-      tokens = is_text ? begin_text(prompt + item.text) : item.tokens;
-    } else {
+    if (!item.images.empty()) {
       try {
         input = begin_document(prompt, item, options.access);
       } catch (const Error& error) {
-        throw BadItem(inputs.size(), error.what());
+        throw BadItem(index, error.what());
       }
     }
     const std::span closing = is_text ? std::span(closing_) : std::span<const int32_t>();
     if (tokens.size() + closing.size() > limit && !options.truncates) {
-      refuse_length(inputs.size(), tokens.size() + closing.size(), info().context_tokens);
+      refuse_length(index, tokens.size() + closing.size(), info().context_tokens);
     }
     tokens.resize(std::min(tokens.size(), limit - closing.size()));
     tokens.insert(tokens.end(), closing.begin(), closing.end());
     tokens.shrink_to_fit();
     if (tokens.empty()) {
-      throw BadItem(inputs.size(), "is empty");
+      throw BadItem(index, "is empty");
     }
     const size_t skipped = is_text && !settings_.pools_prompt ? prompt_tokens : 0;
     input.pooled = pooled_rows(static_cast<int>(tokens.size()), static_cast<int>(skipped));
     inputs.add(std::move(input));
-  }
+  });
   return inputs;
 }
 

@@ -43,6 +43,12 @@ class EncoderInputs {
   size_t image_bytes_ = 0;
 };
 
+// Calls `use` with each index below `count`, in order, and with what `tokenize` gives for it. That
+// runs a little ahead on several threads, since one takes longer than a GPU needs for a small
+// model.
+void tokenize_each(size_t count, const std::function<std::vector<int32_t>(size_t)>& tokenize,
+                   const std::function<void(size_t, std::vector<int32_t>)>& use);
+
 // Why one item of a request cannot run. The message goes on from whatever the caller calls it.
 class BadItem : public Error {
  public:

@@ -78,15 +78,17 @@ EncoderInputs Reranker::prepare(const RerankRequest& request) const {
   }
 
   EncoderInputs inputs;
-  for (const std::string& text : request.documents) {
-    const std::vector<int32_t> document = encode(is_bert() ? text : " " + text);
+  const auto tokenize = [&](size_t index) {
+    return encode(is_bert() ? request.documents[index] : " " + request.documents[index]);
+  };
+  tokenize_each(request.documents.size(), tokenize, [&](size_t index, const auto& document) {
     PairLengths kept{query.size(), document.size()};
     if (request.document_tokens > 0) {
       kept.document = std::min<size_t>(kept.document, request.document_tokens);
     }
     if (kept.query + kept.document > room) {
       if (!request.truncates) {
-        refuse_length(inputs.size(), frame + kept.query + kept.document, info().context_tokens);
+        refuse_length(index, frame + kept.query + kept.document, info().context_tokens);
       }
       kept = is_bert() ? cut_longest_first(kept, room) : PairLengths{kept.query, room - kept.query};
     }
@@ -98,7 +100,7 @@ EncoderInputs Reranker::prepare(const RerankRequest& request) const {
     append(input.tokens, closing_);
     input.pooled = {is_bert() ? 0 : static_cast<int>(input.tokens.size()) - 1, 1};
     inputs.add(std::move(input));
-  }
+  });
   return inputs;
 }
 
