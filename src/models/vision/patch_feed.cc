@@ -26,11 +26,12 @@ void upload_frame(Backend& backend, std::span<const uint8_t> values, const Pixel
   for (int first = 0; first < tensor.rows; first += kPieceRows) {
     const int rows = std::min(kPieceRows, tensor.rows - first);
     for (int row = 0; row < rows; ++row) {
-      Element* next = &piece[row * tensor.stride];
+      Element* const next = &piece[row * tensor.stride];
       for (int column = 0; column < tensor.columns; column += Image::kChannels) {
-        for (const auto& channel : table) {
-          *next++ = channel[*pixel++];
-        }
+        next[column] = table[0][pixel[0]];
+        next[column + 1] = table[1][pixel[1]];
+        next[column + 2] = table[2][pixel[2]];
+        pixel += Image::kChannels;
       }
     }
     backend.upload(tensor.row<Element>(first),
