@@ -146,7 +146,11 @@ PUBLISHED_MEDIA_MODELS = {
             num_attention_heads=16,
             num_key_value_heads=8,
             head_dim=128,
-        )
+        ),
+        d_model=1024,
+        encoder_layers=24,
+        encoder_attention_heads=16,
+        encoder_ffn_dim=4096,
     ),
     "qwen3.5-27b": _qwen3_5(
         _LARGE_TEXT | {"layer_types": _LARGE_TEXT["layer_types"] * 16}, **_LARGE_TOWER
