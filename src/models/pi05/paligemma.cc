@@ -4,25 +4,6 @@
 
 namespace sloop {
 
-GeluMlp::GeluMlp(const Layer& layer, int width, const Norm& norm, Epilogue ending)
-    : gate_{.norm = norm,
-            .weight = layer.reader({layer.module("mlp.gate_proj", width)}),
-            .epilogue = Epilogue::gelu_tanh},
-      up_{.norm = norm, .weight = layer.reader({layer.module("mlp.up_proj", width)})},
-      down_{.weight = layer.writer(layer.module("mlp.down_proj", layer.hidden), width),
-            .epilogue = ending},
-      projected_(layer.builder.activations(Activation::projected, width)),
-      mixed_(layer.builder.activations(Activation::mixed, width)) {}
-
-void GeluMlp::apply(const Pass& pass, const Tensor& input, const Tensor& output) const {
-  const Tensor projected = projected_.first_rows(input.rows);
-  const Tensor mixed = mixed_.first_rows(input.rows);
-  gate_.apply(pass, input, mixed);
-  up_.apply(pass, input, projected);
-  pass.backend.multiply_add({.input = mixed, .factors = projected, .output = mixed});
-  down_.apply(pass, mixed, output);
-}
-
 PaliGemma::PaliGemma(const PaliGemmaShape& shape, BackboneUse use, ModelBuilder& builder)
     : tower_(shape.vision, builder),
       projector_(
@@ -44,8 +25,8 @@ PaliGemma::PaliGemma(const PaliGemmaShape& shape, BackboneUse use, ModelBuilder&
         layer,
         AttentionConfig{.geometry = shape.heads, .rope = rope_, .takes_context = only_caches});
     if (!only_caches) {
-      built.mlp.emplace(layer, shape.backbone.mlp_width,
-                        layer.norm("post_attention_layernorm", hidden), Epilogue::add);
+      built.mlp = std::make_unique<MlpBlock>(
+          layer, MlpConfig{.width = shape.backbone.mlp_width, .gate = Epilogue::gelu_gate});
     }
   }
 }
@@ -73,7 +54,7 @@ void PaliGemma::run_layers(const Pass& pass) const {
   for (const BackboneLayer& layer : layers_) {
     if (layer.mlp) {
       layer.attention->forward(pass, stream);
-      layer.mlp->apply(pass, stream, stream);
+      layer.mlp->forward(pass, stream);
     } else {
       layer.attention->append(pass, layer.attention->input_norm(), stream);
     }

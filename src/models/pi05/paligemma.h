@@ -3,30 +3,15 @@
 // PaliGemma: a SigLIP tower, and a Gemma that reads its features and a text.
 
 #include <memory>
-#include <optional>
 #include <vector>
 
 #include "models/blocks/attention.h"
+#include "models/blocks/mlp.h"
 #include "models/pi05/shape.h"
 
 namespace sloop {
 
 inline constexpr NormStyle kGemmaNorm{.epsilon = 1e-6F, .offset = 1};
-
-// down(gelu(gate(x)) * up(x))
-class GeluMlp {
- public:
-  GeluMlp(const Layer& layer, int width, const Norm& norm, Epilogue ending);
-
-  void apply(const Pass& pass, const Tensor& input, const Tensor& output) const;
-
- private:
-  Projection gate_;
-  Projection up_;
-  Projection down_;
-  Tensor projected_;
-  Tensor mixed_;
-};
 
 enum class BackboneUse : uint8_t {
   keys_and_values,  // The last layer does nothing but cache them.
@@ -54,7 +39,7 @@ class PaliGemma {
  private:
   struct BackboneLayer {
     std::unique_ptr<AttentionBlock> attention;
-    std::optional<GeluMlp> mlp;
+    std::unique_ptr<MlpBlock> mlp;
   };
 
   void embed(const Pass& pass) const;

@@ -34,21 +34,18 @@ AdaptiveNorm::AdaptiveNorm(ModelBuilder& builder,
     norms_.push_back({.weight = builder.constant(gains),
                       .epsilon = kGemmaNorm.epsilon,
                       .bias = builder.constant(std::vector(shifts, gates))});
-    gates_.push_back(place_table(builder, {gates, values.end()}, width));
+    gates_.push_back(builder.constant(std::vector(gates, values.end())));
   }
-  normalized_ = builder.activations(Activation::normalized, width);
 }
 
-Tensor AdaptiveNorm::enter(const Pass& pass, int time, const Tensor& residual) const {
-  const Tensor normalized = normalized_.first_rows(residual.rows);
-  pass.backend.normalize({.input = residual, .norm = norms_.at(time), .output = normalized});
-  return normalized;
+Projection AdaptiveNorm::entering(int time, Projection projection) const {
+  projection.norm = norms_.at(time);
+  return projection;
 }
 
-void AdaptiveNorm::leave(const Pass& pass, int time, const Tensor& result,
-                         const Tensor& residual) const {
-  pass.backend.multiply_add(
-      {.input = result, .factors = gates_.at(time), .addend = residual, .output = residual});
+Projection AdaptiveNorm::leaving(int time, Projection projection) const {
+  projection.gains = gates_.at(time);
+  return projection;
 }
 
 ExpertLayer::ExpertLayer(const Layer& layer, const Pi05Shape& shape, const Modulations& modulations,
@@ -61,17 +58,25 @@ ExpertLayer::ExpertLayer(const Layer& layer, const Pi05Shape& shape, const Modul
                                      layer.module("self_attn.k_proj", heads_.kv_width()),
                                      layer.module("self_attn.v_proj", heads_.kv_width())})},
       output_{.weight = layer.writer(layer.module("self_attn.o_proj", layer.hidden),
-                                     heads_.output_width())},
+                                     heads_.output_width()),
+              .epilogue = Epilogue::add},
       mlp_norm_(layer.builder, modulations.at(layer.prefix + kMlpNorm)),
-      mlp_(layer, shape.expert.mlp_width, Norm(), Epilogue::store),
+      gate_and_up_{.weight = layer.reader({layer.module("mlp.gate_proj", shape.expert.mlp_width),
+                                           layer.module("mlp.up_proj", shape.expert.mlp_width)},
+                                          MatrixUse::gated_projection),
+                   .epilogue = Epilogue::gelu_gate},
+      down_{.weight =
+                layer.writer(layer.module("mlp.down_proj", layer.hidden), shape.expert.mlp_width),
+            .epilogue = Epilogue::add},
       projected_(layer.builder.activations(Activation::projected, heads_.input_width())),
-      mixed_(layer.builder.activations(Activation::mixed, heads_.output_width())) {}
+      mixed_(layer.builder.activations(Activation::mixed, heads_.output_width())),
+      activated_(layer.builder.activations(Activation::mixed, shape.expert.mlp_width)) {}
 
 void ExpertLayer::forward(const Pass& pass, int time, const Tensor& residual) const {
   const Tensor projected = projected_.first_rows(residual.rows);
   const Tensor mixed = mixed_.first_rows(residual.rows);
-  Tensor branch = attention_norm_.enter(pass, time, residual);
-  input_.apply(pass, branch, projected);
+  const Tensor activated = activated_.first_rows(residual.rows);
+  attention_norm_.entering(time, input_).apply(pass, residual, projected);
   pass.backend.attention({.batch = pass.batch,
                           .geometry = heads_,
                           .input = projected,
@@ -79,12 +84,9 @@ void ExpertLayer::forward(const Pass& pass, int time, const Tensor& residual) co
                           .scale = heads_.usual_scale(),
                           .cache = pass.caches.paged(cache_),
                           .output = mixed});
-  output_.apply(pass, mixed, branch);
-  attention_norm_.leave(pass, time, branch, residual);
-
-  branch = mlp_norm_.enter(pass, time, residual);
-  mlp_.apply(pass, branch, branch);
-  mlp_norm_.leave(pass, time, branch, residual);
+  attention_norm_.leaving(time, output_).apply(pass, mixed, residual);
+  mlp_norm_.entering(time, gate_and_up_).apply(pass, residual, activated);
+  mlp_norm_.leaving(time, down_).apply(pass, activated, residual);
 }
 
 Pi05::Pi05(const Pi05Shape& shape, const Modulations& modulations, ModelBuilder& builder)
@@ -115,7 +117,7 @@ void Pi05::predict(const Pass& pass, int time, const Tensor& actions,
   for (const ExpertLayer& layer : expert_) {
     layer.forward(pass, time, residual);
   }
-  action_output_.apply(pass, final_norm_.enter(pass, time, residual), velocity);
+  final_norm_.entering(time, action_output_).apply(pass, residual, velocity);
 }
 
 }  // namespace sloop

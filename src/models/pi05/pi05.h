@@ -17,20 +17,18 @@ using Modulations = std::map<std::string, std::vector<std::vector<float>>>;
 
 Modulations compute_modulations(const Pi05Shape& shape, const TimeConditions& conditions);
 
+// A block reads rms(residual) * (1 + scale) + shift, and its result is multiplied by the gate.
 // `time` is an index into the times that the modulations were computed for.
 class AdaptiveNorm {
  public:
   AdaptiveNorm(ModelBuilder& builder, const std::vector<std::vector<float>>& modulations);
 
-  // Returns rms(residual) * (1 + scale) + shift, which the block may overwrite with its result.
-  [[nodiscard]] Tensor enter(const Pass& pass, int time, const Tensor& residual) const;
-  // residual += gate * result
-  void leave(const Pass& pass, int time, const Tensor& result, const Tensor& residual) const;
+  [[nodiscard]] Projection entering(int time, Projection projection) const;
+  [[nodiscard]] Projection leaving(int time, Projection projection) const;
 
  private:
   std::vector<Norm> norms_;
-  std::vector<Tensor> gates_;
-  Tensor normalized_;
+  std::vector<const float*> gates_;
 };
 
 class ExpertLayer {
@@ -48,9 +46,11 @@ class ExpertLayer {
   Projection input_;
   Projection output_;
   AdaptiveNorm mlp_norm_;
-  GeluMlp mlp_;
+  Projection gate_and_up_;
+  Projection down_;
   Tensor projected_;
   Tensor mixed_;
+  Tensor activated_;
 };
 
 // It declares a cache for each layer of the tower, and then one for each of the backbone. It calls
