@@ -87,6 +87,7 @@ class Trial {
   }
 
   double tolerance;
+  bool tentative = false;
   float sharpness = 1;  // Multiplies the scores.
   int first_position = 0;
   uint64_t seed = 0;
@@ -142,6 +143,7 @@ class Trial {
                                               input.view().rows, geometry_.output_width());
     Attention op = layer_.op(device_batch.view(), input.view(), output.view());
     op.scale *= sharpness;
+    op.batch.shape.tentative = tentative;
     backend_.attention(op);
     return download_tensor(backend_, output.view());
   }
@@ -320,6 +322,34 @@ TEST_P(AttentionTest, AttendsAcrossToWhatWasAppended) {
     Trial appended(backend(), shape, KvFormat::bf16);
     appended.append_only(RowRole::prompt, keys);
     EXPECT_TRUE(appended.run(RowRole::prompt, queries) == whole.run(RowRole::prompt, queries));
+  }
+}
+
+constexpr std::array kActionHeads = {
+    AttentionShape{"pi0.5", {8, 1, 256}, 128}, AttentionShape{"SmolVLA", {15, 5, 64}, 32},
+    AttentionShape{"GR00T", {32, 32, 48}}, AttentionShape{"partly rotated", {4, 2, 120}, 24}};
+
+TEST_P(AttentionTest, MatchesTheReferenceWithoutBatchInvariance) {
+  if (GetParam().device == "cpu") {
+    GTEST_SKIP() << "the CPU has no other kernels for it";
+  }
+  backend().waive_batch_invariance();
+  for (const AttentionShape& shape : kActionHeads) {
+    for (const int prefix : {3, 130, 430, 960}) {
+      SCOPED_TRACE(std::string(shape.name) + " after " + std::to_string(prefix));
+      Trial trial(backend(), shape, KvFormat::bf16, prefix + 64);
+      trial.check(RowRole::prompt, {tokens(1, 0, prefix, Mask::bidirectional)});
+      for (const int rows : {64, 50, 41, 1, 10}) {
+        trial.tentative = rows == 50 || rows == 1;
+        for (const Mask mask : {Mask::cached, Mask::causal, Mask::bidirectional}) {
+          ++trial.seed;
+          trial.check(RowRole::prompt, {tokens(1, prefix, rows, mask)});
+        }
+      }
+      // Other kernels read what those rows appended.
+      trial.check(RowRole::prompt, {tokens(1, prefix + 10, 70, Mask::cached)});
+      trial.check(RowRole::generated, {tokens(1, prefix + 10, 1)});
+    }
   }
 }
 

@@ -32,6 +32,14 @@ inline constexpr std::array kLargeShapes = {
     LinearShape{"27B head", 248320, 5120, Epilogue::store, true, false, true},
 };
 
+// Those of a layer of pi0.5's expert.
+inline constexpr std::array kActionShapes = {
+    LinearShape{"expert input", 2560, 1024, Epilogue::store, true, false, false, true},
+    LinearShape{"expert output", 1024, 2048, Epilogue::add, false, false, false, true},
+    LinearShape{"expert gate and up", 4096, 1024, Epilogue::gelu_gate, true, false, false, true},
+    LinearShape{"expert down", 1024, 4096, Epilogue::add, false, false, false, true},
+};
+
 // Those of a layer of pi0.5's tower, and then of its backbone.
 inline constexpr std::array kPolicyShapes = {
     LinearShape{"tower attention input", 3456, 1152, Epilogue::store, true, true, false, true},

@@ -235,6 +235,28 @@ TEST_P(LinearTest, MatchesTheReferenceAtThe27BShapes) {
   }
 }
 
+TEST_P(LinearTest, MatchesTheReferenceWithoutBatchInvariance) {
+  if (GetParam().device == "cpu") {
+    GTEST_SKIP() << "the CPU has no other kernels for it";
+  }
+  backend().waive_batch_invariance();
+  constexpr std::array kRowCounts = {1, 3, 10, 16, 17, 41, 50, 56, 57, 160, 528};
+  for (const LinearShape& shape : kRaggedShapes) {
+    for (const WeightFormat format : kFormats) {
+      Problem(backend(), shape, format, kRowCounts.back()).expect_reference(kRowCounts, 47);
+    }
+  }
+  for (const LinearShape& shape : kActionShapes) {
+    for (const WeightFormat format : {WeightFormat::bf16, WeightFormat::q8}) {
+      Problem(backend(), shape, format, kRowCounts.back()).expect_reference(kRowCounts, 47);
+    }
+  }
+  for (const LinearShape& shape : kPolicyShapes) {
+    Problem(backend(), shape, WeightFormat::bf16, kRowCounts.back())
+        .expect_reference(kRowCounts, 47);
+  }
+}
+
 TEST_P(LinearTest, ARowDoesNotDependOnItsBatch) {
   constexpr int kRows = 270;
   constexpr std::array<std::pair<int, int>, 7> kParts = {

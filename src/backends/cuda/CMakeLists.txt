@@ -5,6 +5,7 @@ sloop_library(cuda
     attention/flash_hopper.cu
     attention/flash_portable.cu
     attention/prepare.cu
+    attention/short_prompt_hopper.cu
     attention/verify.cu
     backend.cc
     context.cc
@@ -27,6 +28,7 @@ sloop_library(cuda
     linear/lookup.cu
     linear/medium_batch.cu
     linear/pack.cu
+    linear/short_prompt_hopper.cu
     linear/small_batch.cu
     linear/tiled.cu
     linear/tiled_hopper.cu

@@ -1,6 +1,9 @@
 // The ops of ops/encoder.h. All are bound by memory, so most take eight columns in a thread.
 
 #include "backends/cuda/encoder.h"
+
+#include <algorithm>
+
 #include "backends/cuda/instructions.cuh"
 #include "backends/cuda/launch.cuh"
 
@@ -58,61 +61,77 @@ struct Run {
 
 using WideRun = Run<kRunColumns>;
 
-// A warp for each row. It keeps the first 1,280 columns in registers over its three passes.
-__global__ void __launch_bounds__(kThreads) normalize_kernel(const Normalize op) {
-  constexpr int kHeldRuns = 5;
-  const int row = static_cast<int>(blockIdx.x) * kWarps + warp_index();
-  const int width = op.input.columns;
-  const int first = lane_index() * kRunColumns;
-  begin_kernel();
-  if (row >= op.input.rows) {
-    return;
-  }
+constexpr int kHeldRuns = 2;
+constexpr int kMostNormThreads = 512;
 
-  const auto load = [&](int column) {
-    return *reinterpret_cast<const uint4*>(op.input.row<Bf16>(row) + column);
+// A block for each row. A thread keeps its first runs in registers over the three passes, and has
+// their weights before the previous kernel has ended.
+__global__ void __launch_bounds__(kMostNormThreads) normalize_kernel(const Normalize op) {
+  __shared__ float warp_sums[2][kWarpSize];
+  const int width = op.input.columns;
+  const int first = static_cast<int>(threadIdx.x) * kRunColumns;
+  const int step = static_cast<int>(blockDim.x) * kRunColumns;
+  const auto load_floats = [&](const float* values, int column) {
+    return values == nullptr || column >= width ? WideRun{} : WideRun::load(values + column);
   };
+  const auto load_input = [&](int column) {
+    const auto* source = reinterpret_cast<const uint4*>(op.input.row<Bf16>(blockIdx.x) + column);
+    return column < width ? __ldcg(source) : uint4{};
+  };
+  release_next_kernel();
+  WideRun weights[kHeldRuns];
+  WideRun biases[kHeldRuns];
+#pragma unroll
+  for (int index = 0; index < kHeldRuns; ++index) {
+    weights[index] = load_floats(op.norm.weight, first + index * step);
+    biases[index] = load_floats(op.norm.bias, first + index * step);
+  }
+  wait_for_earlier_kernels();
   uint4 held[kHeldRuns];
 #pragma unroll
   for (int index = 0; index < kHeldRuns; ++index) {
-    const int column = first + index * kWarpColumns;
-    held[index] = column < width ? load(column) : uint4{};
+    held[index] = load_input(first + index * step);
   }
+
   const auto for_each_run = [&](auto body) {
 #pragma unroll
     for (int index = 0; index < kHeldRuns; ++index) {
-      if (const int column = first + index * kWarpColumns; column < width) {
-        body(column, WideRun::from_pairs(held[index]));
+      if (const int column = first + index * step; column < width) {
+        body(column, WideRun::from_pairs(held[index]), weights[index], biases[index]);
       }
     }
-    for (int column = first + kHeldRuns * kWarpColumns; column < width; column += kWarpColumns) {
-      body(column, WideRun::from_pairs(load(column)));
+#pragma unroll 1
+    for (int column = first + kHeldRuns * step; column < width; column += step) {
+      body(column, WideRun::from_pairs(load_input(column)), load_floats(op.norm.weight, column),
+           load_floats(op.norm.bias, column));
     }
   };
-  const auto mean_of = [&](auto term) {
+  const auto mean_of = [&](float* parts, auto term) {
     float sum = 0;
-    for_each_run([&](int column, const WideRun& run) {
+    for_each_run([&](int column, const WideRun& run, const WideRun&, const WideRun&) {
 #pragma unroll
       for (int index = 0; index < kRunColumns; ++index) {
         sum += column + index < width ? term(run.values[index]) : 0;
       }
     });
-    return warp_sum(sum) / static_cast<float>(width);
+    parts[threadIdx.x / kWarpSize] = warp_sum(sum);
+    __syncthreads();
+    const bool is_part = lane_index() * kWarpSize < blockDim.x;
+    return __fdividef(warp_sum(is_part ? parts[lane_index()] : 0), static_cast<float>(width));
   };
 
-  const float mean = op.norm.centered ? mean_of([](float value) { return value; }) : 0;
-  const float variance = mean_of([mean](float value) { return (value - mean) * (value - mean); });
+  const float mean =
+      op.norm.centered ? mean_of(warp_sums[0], [](float value) { return value; }) : 0;
+  const float variance =
+      mean_of(warp_sums[1], [mean](float value) { return (value - mean) * (value - mean); });
   const float factor = rsqrtf(variance + op.norm.epsilon);
-  for_each_run([&](int column, WideRun run) {
-    const WideRun weights = WideRun::load(op.norm.weight + column);
-    const WideRun biases =
-        op.norm.bias == nullptr ? WideRun{} : WideRun::load(op.norm.bias + column);
+  for_each_run([&](int column, WideRun run, const WideRun& weight, const WideRun& bias) {
 #pragma unroll
     for (int index = 0; index < kRunColumns; ++index) {
       run.values[index] =
-          fmaf((run.values[index] - mean) * factor, weights.values[index], biases.values[index]);
+          fmaf((run.values[index] - mean) * factor, weight.values[index], bias.values[index]);
     }
-    run.store(op.output.row<Bf16>(row) + column);
+    run.store(op.output.row<Bf16>(blockIdx.x) + column);
   });
 }
 
@@ -229,8 +248,9 @@ __global__ void __launch_bounds__(kThreads) pool_kernel(const Pool op) {
 
 void normalize(const Context& context, const Normalize& op) {
   if (op.input.rows > 0) {
-    launch(context, normalize_kernel, {.grid = divide_up(op.input.rows, kWarps), .block = kThreads},
-           op);
+    const int threads = round_up(divide_up(op.input.columns, kHeldRuns * kRunColumns), kWarpSize);
+    launch(context, normalize_kernel,
+           {.grid = op.input.rows, .block = std::min(threads, kMostNormThreads)}, op);
   }
 }
 

@@ -97,6 +97,10 @@ __device__ __forceinline__ void copy_bulk(uint32_t destination, const void* sour
       : "memory");
 }
 
+__device__ __forceinline__ void prefetch_map(const void* tensor_map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(tensor_map));
+}
+
 // Copies the box of a tensor map that starts at `corner`, innermost dimension first.
 __device__ __forceinline__ void copy_box(uint32_t destination, const void* tensor_map, int3 corner,
                                          const Barrier& barrier) {

@@ -16,7 +16,7 @@ inline constexpr int kWarpSize = 32;
 inline constexpr unsigned kAllLanes = 0xffffffffU;
 
 __device__ __forceinline__ int lane_index() {
-  return static_cast<int>(threadIdx.x) % kWarpSize;
+  return static_cast<int>(threadIdx.x % kWarpSize);
 }
 
 // Through a shuffle, so that the compiler knows it to be the same across the warp.
@@ -137,6 +137,30 @@ __device__ __forceinline__ void commit_copies() {
 template <int Pending>
 __device__ __forceinline__ void wait_for_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+}
+
+// Stores and a load past L1, if `wanted`. Code that runs once costs about 3 ns an instruction, and
+// an `if` around each of many would be most of them.
+__device__ __forceinline__ void store_if(bool wanted, void* address, uint32_t value) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p st.global.b32 [%0], %1; }" ::"l"(address),
+               "r"(value), "r"(int{wanted})
+               : "memory");
+}
+
+__device__ __forceinline__ void store_if(bool wanted, void* address, uint2 value) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %3, 0; @p st.global.v2.b32 [%0], {%1, %2}; }" ::"l"(address),
+      "r"(value.x), "r"(value.y), "r"(int{wanted})
+      : "memory");
+}
+
+__device__ __forceinline__ uint2 load_or_zeros(bool wanted, const void* address) {
+  uint2 value = {};
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %3, 0; @p ld.global.cg.v2.b32 {%0, %1}, [%2]; }"
+               : "+r"(value.x), "+r"(value.y)
+               : "l"(address), "r"(int{wanted})
+               : "memory");
+  return value;
 }
 
 __device__ __forceinline__ void prefetch_to_l2(const void* address) {

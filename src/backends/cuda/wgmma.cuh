@@ -21,17 +21,20 @@ namespace sloop::cuda::hopper {
 #define SLOOP_NAMES_32 SLOOP_NAMES_16 \
   ", %16, %17, %18, %19, %20, %21, %22, %23" \
   ", %24, %25, %26, %27, %28, %29, %30, %31"
-#define SLOOP_NAMES_48 SLOOP_NAMES_32 \
-  ", %32, %33, %34, %35, %36, %37, %38, %39" \
+#define SLOOP_NAMES_40 SLOOP_NAMES_32 \
+  ", %32, %33, %34, %35, %36, %37, %38, %39"
+#define SLOOP_NAMES_48 SLOOP_NAMES_40 \
   ", %40, %41, %42, %43, %44, %45, %46, %47"
 #define SLOOP_NAMES_64 SLOOP_NAMES_48 \
   ", %48, %49, %50, %51, %52, %53, %54, %55" \
   ", %56, %57, %58, %59, %60, %61, %62, %63"
-#define SLOOP_NAMES_80 SLOOP_NAMES_64 \
-  ", %64, %65, %66, %67, %68, %69, %70, %71" \
+#define SLOOP_NAMES_72 SLOOP_NAMES_64 \
+  ", %64, %65, %66, %67, %68, %69, %70, %71"
+#define SLOOP_NAMES_80 SLOOP_NAMES_72 \
   ", %72, %73, %74, %75, %76, %77, %78, %79"
-#define SLOOP_NAMES_128 SLOOP_NAMES_80 \
-  ", %80, %81, %82, %83, %84, %85, %86, %87" \
+#define SLOOP_NAMES_88 SLOOP_NAMES_80 \
+  ", %80, %81, %82, %83, %84, %85, %86, %87"
+#define SLOOP_NAMES_128 SLOOP_NAMES_88 \
   ", %88, %89, %90, %91, %92, %93, %94, %95" \
   ", %96, %97, %98, %99, %100, %101, %102, %103" \
   ", %104, %105, %106, %107, %108, %109, %110, %111" \
@@ -42,8 +45,11 @@ namespace sloop::cuda::hopper {
 #define SLOOP_SUMS_16(at) \
   SLOOP_SUMS_4(at), SLOOP_SUMS_4(at + 4), SLOOP_SUMS_4(at + 8), SLOOP_SUMS_4(at + 12)
 #define SLOOP_SUMS_32(at) SLOOP_SUMS_16(at), SLOOP_SUMS_16(at + 16)
+#define SLOOP_SUMS_40(at) SLOOP_SUMS_32(at), SLOOP_SUMS_4(at + 32), SLOOP_SUMS_4(at + 36)
 #define SLOOP_SUMS_48(at) SLOOP_SUMS_32(at), SLOOP_SUMS_16(at + 32)
 #define SLOOP_SUMS_64(at) SLOOP_SUMS_32(at), SLOOP_SUMS_32(at + 32)
+#define SLOOP_SUMS_72(at) SLOOP_SUMS_32(at), SLOOP_SUMS_40(at + 32)
+#define SLOOP_SUMS_88(at) SLOOP_SUMS_48(at), SLOOP_SUMS_40(at + 48)
 #define SLOOP_SUMS_80(at) SLOOP_SUMS_64(at), SLOOP_SUMS_16(at + 64)
 #define SLOOP_SUMS_128(at) SLOOP_SUMS_64(at), SLOOP_SUMS_64(at + 64)
 
@@ -78,9 +84,12 @@ namespace sloop::cuda::hopper {
 
 SLOOP_DEFINE_PRODUCT(32, 16, 16, 17, 18, 19, 20, 21, 22)
 SLOOP_DEFINE_PRODUCT(64, 32, 32, 33, 34, 35, 36, 37, 38)
+SLOOP_DEFINE_PRODUCT(80, 40, 40, 41, 42, 43, 44, 45, 46)
 SLOOP_DEFINE_PRODUCT(96, 48, 48, 49, 50, 51, 52, 53, 54)
 SLOOP_DEFINE_PRODUCT(128, 64, 64, 65, 66, 67, 68, 69, 70)
+SLOOP_DEFINE_PRODUCT(144, 72, 72, 73, 74, 75, 76, 77, 78)
 SLOOP_DEFINE_PRODUCT(160, 80, 80, 81, 82, 83, 84, 85, 86)
+SLOOP_DEFINE_PRODUCT(176, 88, 88, 89, 90, 91, 92, 93, 94)
 SLOOP_DEFINE_PRODUCT(256, 128, 128, 129, 130, 131, 132, 133, 134)
 
 }  // namespace sloop::cuda::hopper

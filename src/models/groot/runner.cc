@@ -171,9 +171,14 @@ void Runner::launch(const PrefixShape& shape, FlowPath path) const {
   const int own_rows = 1 + shape_.chunk_rows;
   const BatchChoice keys{.text = batch(text_keys, text, text),
                          .images = batch(image_keys, images, images)};
-  const BatchChoice queries{.itself = batch(among_actions, own_rows, own_rows),
-                            .text = batch(towards_text, own_rows, text),
-                            .images = batch(towards_images, own_rows, images)};
+  const auto step_batch = [&](SegmentIndex segment, int key_count) {
+    Batch rows = batch(segment, own_rows, key_count);
+    rows.shape.tentative = true;
+    return rows;
+  };
+  const BatchChoice queries{.itself = step_batch(among_actions, own_rows),
+                            .text = step_batch(towards_text, text),
+                            .images = step_batch(towards_images, images)};
   Batch sorted = batch(sorted_prefix, shape.rows, design_.pages() * kPageTokens);
   sorted.shape.segments = 2;
   sorted.rows = sorted_rows_.data();

@@ -112,7 +112,7 @@ Batch Prefix::batch(int rows) const {
 
 Batch Prefix::chunk(int index) const {
   const int rows = layout_.later_tokens;
-  return {.shape = {.rows = rows, .segments = 1, .longest_segment = rows},
+  return {.shape = {.rows = rows, .segments = 1, .longest_segment = rows, .tentative = true},
           .rows = rows_.data() + ptrdiff_t{index} * rows,
           .segments = segments_.data() + index,
           .page_table = page_table_.data(),

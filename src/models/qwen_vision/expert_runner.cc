@@ -181,7 +181,7 @@ void ExpertRunner::launch(Stage stage, FlowPath path) const {
     return;
   }
   const int rows = design_.schedule.rows;
-  following.shape = {.rows = rows, .segments = 1, .longest_segment = rows};
+  following.shape = {.rows = rows, .segments = 1, .longest_segment = rows, .tentative = true};
   const Pass chunk = prefix.over(following);
   if (stage != Stage::flow) {
     network.prepare(chunk, state_.view());

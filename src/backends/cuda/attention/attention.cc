@@ -45,6 +45,10 @@ void attention(const Context& context, const Attention& op) {
     attend::launch_verify(context, op, queries, queries + query_bytes(op.geometry, shape.rows));
     return;
   }
+  if (context.hopper && !context.batch_invariant &&
+      attend::try_launch_short_prompt_hopper(context, op)) {
+    return;
+  }
   std::byte* queries = context.take_scratch(query_bytes(op.geometry, shape.rows));
   attend::launch_prepare(context, op, queries);
   if (context.hopper) {

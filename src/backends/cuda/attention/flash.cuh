@@ -38,6 +38,7 @@ inline dim3 flash_grid(const Attention& op, int block_queries) {
 struct QueryRun {
   Segment segment;
   int group;
+  uint32_t group_inverse;  // Times 2^31, rounded up. A division would take 25 instructions.
   int kv_head;
   int first;  // Query numbers [first, end). Empty in a block that a short segment does not need.
   int end;
@@ -47,6 +48,7 @@ struct QueryRun {
   __device__ QueryRun(const Attention& op, int block_queries)
       : segment(op.batch.segments[blockIdx.y]),
         group(group_size(op.geometry)),
+        group_inverse(INT32_MAX / group + 1U),
         kv_head(blockIdx.x % op.geometry.kv_heads) {
     // Later rows see more keys, so they start first.
     first = (gridDim.x - 1 - blockIdx.x) / op.geometry.kv_heads * block_queries;
@@ -56,8 +58,13 @@ struct QueryRun {
   }
 
   // Spare places in a block repeat its last query.
-  __device__ int row(int query) const { return segment.first_row + min(query, end - 1) / group; }
-  __device__ int head(int query) const { return kv_head * group + min(query, end - 1) % group; }
+  __device__ int row(int query) const { return segment.first_row + row_in_segment(query); }
+  __device__ int head(int query) const {
+    return (kv_head - row_in_segment(query)) * group + min(query, end - 1);
+  }
+  __device__ int row_in_segment(int query) const {
+    return static_cast<int>(__umulhi(2 * max(min(query, end - 1), 0), group_inverse));
+  }
 
   __device__ KeyRange keys(const Attention& op, int query) const {
     return visible_keys(op.geometry, segment,
@@ -110,6 +117,21 @@ struct WarpQueries {
       }
     }
     __syncwarp();
+
+    if (const int head_size = op.geometry.head_size;
+        !op.geometry.gated && head_size % kChunkChannels == 0) {
+      const int channel = Team<Size>::chunk() * kChunkChannels;
+#pragma unroll 4
+      for (int step = 0; step < kPerTeam; ++step) {
+        const int query = first + of_team(step);
+        const Chunk result = *reinterpret_cast<Chunk*>(address(of_team(step), Team<Size>::chunk()));
+        Bf16* head = op.output.row<Bf16>(run.row(query)) + run.head(query) * head_size;
+        if (query < run.end && channel < head_size) {
+          *reinterpret_cast<Chunk*>(head + channel) = result;
+        }
+      }
+      return;
+    }
 
     constexpr int kInFlight = kPerTeam < 8 ? kPerTeam : 8;
 #pragma unroll 1

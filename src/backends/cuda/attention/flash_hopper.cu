@@ -3,6 +3,7 @@
 // One warpgroup brings in tiles. Two others take 64 queries each. Each of those starts the scores
 // of a page together with the values of the page before, and does its softmax while the tensor
 // cores work. The two take turns at starting products, so that their softmaxes do not coincide.
+// Where that would leave half of the card idle, a block has one consumer, with the same results.
 
 #include "backends/cuda/attention/flash.cuh"
 #include "backends/cuda/launch.cuh"
@@ -15,7 +16,6 @@ using hopper::kWarpgroupSize;
 
 constexpr int kConsumers = 2;
 constexpr int kConsumerQueries = 64;
-constexpr int kBlockQueries = kConsumers * kConsumerQueries;
 constexpr int kThreads = (1 + kConsumers) * hopper::kWarpgroupSize;
 
 template <int Size>
@@ -43,6 +43,10 @@ constexpr int kProducerBarrier = 1;
 constexpr int kConsumerBarrier = 2;
 constexpr int kTurnBarrier = kConsumerBarrier + kConsumers;
 
+__device__ __forceinline__ int consumers() {
+  return static_cast<int>(blockDim.x) / kWarpgroupSize - 1;
+}
+
 // Hands the stages of keys, or of values, between the producer and the consumers. Steps count the
 // block's pages from zero.
 template <int Stages>
@@ -51,7 +55,7 @@ class Ring {
   __device__ void initialize(int producers) {
     for (int stage = 0; stage < Stages; ++stage) {
       full_[stage].initialize(producers);
-      empty_[stage].initialize(kConsumers * hopper::kWarpgroupSize / kWarpSize);
+      empty_[stage].initialize(consumers() * hopper::kWarpgroupSize / kWarpSize);
     }
   }
 
@@ -155,7 +159,7 @@ __device__ __forceinline__ void expand_pages(const Attention& op, const QueryRun
 
 // The queries as the left operand. With both operands in shared memory, a product only 64 wide
 // needs all of that memory's bandwidth, so they stay in registers where the sums leave room.
-template <int Size>
+template <int Size, int Used>
 class QueryOperand {
  public:
   __device__ explicit QueryOperand(const WarpQueries<Size>& queries)
@@ -187,15 +191,15 @@ class QueryOperand {
   }
 
  private:
-  static constexpr int kSteps = Size / 16;
+  static constexpr int kSteps = Used / 16;
   static constexpr bool kHeld = Size < kMaxHeadSize;
 
   uint64_t tile_;
   uint32_t held_[kSteps][4];
 };
 
-template <int Size>
-__device__ __forceinline__ void start_values(float (&sums)[kSumsPerLane<Size>],
+template <int Used, int Size>
+__device__ __forceinline__ void start_values(float (&sums)[kSumsPerLane<Used>],
                                              const uint32_t (&weights)[kKeySteps][4],
                                              const SharedTile<Size>& values) {
   const uint64_t right = hopper::describe_tile(shared_address(values.bytes), kPanelBytes);
@@ -209,17 +213,21 @@ __device__ __forceinline__ void start_values(float (&sums)[kSumsPerLane<Size>],
 }
 
 __device__ __forceinline__ void wait_for_turn(int consumer) {
-  hopper::sync_named(kTurnBarrier + consumer, kConsumers * hopper::kWarpgroupSize);
+  if (consumers() > 1) {
+    hopper::sync_named(kTurnBarrier + consumer, kConsumers * hopper::kWarpgroupSize);
+  }
 }
 
 __device__ __forceinline__ void pass_turn(int consumer) {
   static_assert(kConsumers == 2);
-  asm volatile("bar.arrive %0, %1;" ::"r"(kTurnBarrier + 1 - consumer),
-               "n"(kConsumers * hopper::kWarpgroupSize)
-               : "memory");
+  if (consumers() > 1) {
+    asm volatile("bar.arrive %0, %1;" ::"r"(kTurnBarrier + 1 - consumer),
+                 "n"(kConsumers * hopper::kWarpgroupSize)
+                 : "memory");
+  }
 }
 
-template <int Size>
+template <int Size, int Used>
 __device__ __forceinline__ void consume(const Attention& op, const QueryRun& run,
                                         const Chunk* prepared_queries, SharedTiles<Size>& tiles,
                                         Rings<Size>& rings) {
@@ -233,9 +241,10 @@ __device__ __forceinline__ void consume(const Attention& op, const QueryRun& run
   wait_for_copies<0>();
   hopper::fence_async_proxy();
   hopper::sync_named(kConsumerBarrier + consumer, hopper::kWarpgroupSize);
-  const QueryOperand<Size> operand(queries);
+  const QueryOperand<Size, Used> operand(queries);
 
   float sums[kSumsPerLane<Size>] = {};
+  auto& used_sums = reinterpret_cast<float(&)[kSumsPerLane<Used>]>(sums);
   float scores[kScoresPerLane] = {};
   uint32_t weights[kKeySteps][4];
 
@@ -256,7 +265,7 @@ __device__ __forceinline__ void consume(const Attention& op, const QueryRun& run
     wait_for_turn(consumer);
     operand.start_scores(scores, tiles.keys[step % kStages<Size>]);
     rings.values.wait_until_full(step - 1);
-    start_values(sums, weights, tiles.values[(step - 1) % kStages<Size>]);
+    start_values<Used>(used_sums, weights, tiles.values[(step - 1) % kStages<Size>]);
     pass_turn(consumer);
 
     hopper::wait_for_products<1>();
@@ -269,10 +278,10 @@ __device__ __forceinline__ void consume(const Attention& op, const QueryRun& run
     rings.keys.wait_until_full(min(step + 1, last));
 
     hopper::wait_for_products<0>();
-    hopper::pin_registers(sums);
+    hopper::pin_registers(used_sums);
     hopper::pin_registers(scores);
     rings.values.release(step - 1);
-    softmax.rescale(sums);
+    softmax.rescale(used_sums);
     pack_weights(scores, weights);
   }
   if (consumer == 0) {
@@ -280,24 +289,23 @@ __device__ __forceinline__ void consume(const Attention& op, const QueryRun& run
   }
 
   rings.values.wait_until_full(last);
-  start_values(sums, weights, tiles.values[last % kStages<Size>]);
+  start_values<Used>(used_sums, weights, tiles.values[last % kStages<Size>]);
   hopper::wait_for_products<0>();
-  hopper::pin_registers(sums);
+  hopper::pin_registers(used_sums);
   queries.store(op, run, sums, softmax.totals());
 }
 
 #endif  // SLOOP_HOPPER_CODE
 
-template <int Size>
+// Channels from `Used` on are padding, and are not multiplied.
+template <int Size, int Used = Size>
 __global__ void __launch_bounds__(kThreads, 1)
     hopper_flash_kernel(const __grid_constant__ Attention op, const Chunk* prepared_queries) {
 #if SLOOP_HOPPER_CODE
   extern __shared__ __align__(1024) std::byte shared_bytes[];
   __shared__ Rings<Size> rings;
   auto& tiles = *reinterpret_cast<SharedTiles<Size>*>(shared_bytes);
-  release_next_kernel();
-
-  const QueryRun run(op, kBlockQueries);
+  const QueryRun run(op, consumers() * kConsumerQueries);
   if (run.first >= run.end) {
     return;
   }
@@ -306,6 +314,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   }
   __syncthreads();
   wait_for_earlier_kernels();
+  release_next_kernel();  // Only now, since a later op may read the cache before it waits.
 
   if (warp_index() < hopper::kWarpgroupSize / kWarpSize) {
     hopper::shrink_registers<kProducerRegisters>();
@@ -316,7 +325,7 @@ __global__ void __launch_bounds__(kThreads, 1)
     }
   } else {
     hopper::grow_registers<kConsumerRegisters>();
-    consume<Size>(op, run, prepared_queries, tiles, rings);
+    consume<Size, Used>(op, run, prepared_queries, tiles, rings);
   }
 #endif
 }
@@ -324,11 +333,18 @@ __global__ void __launch_bounds__(kThreads, 1)
 }  // namespace
 
 void launch_hopper_flash(const Context& context, const Attention& op, const std::byte* queries) {
+  const dim3 finest = flash_grid(op, kConsumerQueries);
+  const int consumers =
+      static_cast<int>(finest.x * finest.y) <= context.multiprocessors ? 1 : kConsumers;
   with_padded_head_size(op.geometry, [&](auto size) {
     constexpr int kSize = decltype(size)::value;
-    launch(context, hopper_flash_kernel<kSize>,
-           {.grid = flash_grid(op, kBlockQueries),
-            .block = dim3(kThreads),
+    // Vision towers have heads of 72 or 80, and small encoders of 32.
+    constexpr int kNarrow = kSize == 64 ? 32 : (kSize == 128 ? 80 : kSize);
+    launch(context,
+           op.geometry.head_size <= kNarrow ? hopper_flash_kernel<kSize, kNarrow>
+                                            : hopper_flash_kernel<kSize>,
+           {.grid = flash_grid(op, consumers * kConsumerQueries),
+            .block = dim3((1 + consumers) * kWarpgroupSize),
             .shared_bytes = sizeof(SharedTiles<kSize>)},
            op, reinterpret_cast<const Chunk*>(queries));
   });

@@ -212,13 +212,15 @@ class HeadNorm {
   // Whole warps call this.
   __device__ Channels apply(const Chunk& chunk) const {
     Channels channels = unpack(chunk);
-    float squares = 0;
+    float factor = 1;
+    if (enabled_) {
+      float squares = 0;
 #pragma unroll
-    for (const float value : channels.values) {
-      squares = fmaf(value, value, squares);
+      for (const float value : channels.values) {
+        squares = fmaf(value, value, squares);
+      }
+      factor = rsqrtf(fmaf(warp_sum<Team<Size>::kLanes>(squares), inverse_size_, epsilon_));
     }
-    squares = warp_sum<Team<Size>::kLanes>(squares);
-    const float factor = enabled_ ? rsqrtf(fmaf(squares, inverse_size_, epsilon_)) : 1;
 #pragma unroll
     for (int index = 0; index < kChunkChannels; ++index) {
       channels.values[index] = __fmul_rn(channels.values[index] * factor, weights_.values[index]);

@@ -52,6 +52,10 @@ void launch_prepare(const Context& context, const Attention& op, std::byte* quer
 void launch_portable_flash(const Context& context, const Attention& op, const std::byte* queries);
 void launch_hopper_flash(const Context& context, const Attention& op, const std::byte* queries);
 
+// The whole op, for prompt rows whose batch may change their bits. It declines all but a few rows
+// of one short sequence, in a plain layer.
+bool try_launch_short_prompt_hopper(const Context& context, const Attention& op);
+
 // Attention for generated rows. The first is for segments of one row, and appends too. The second
 // follows launch_prepare(). Both need decode_scratch_bytes().
 void launch_decode(const Context& context, const Attention& op);

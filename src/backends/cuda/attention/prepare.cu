@@ -1,6 +1,8 @@
 // Normalises and rotates queries and keys, and appends keys and values. Grid: [rows, shares of a
 // row].
 
+#include <algorithm>
+
 #include "backends/cuda/attention/cache.cuh"
 #include "backends/cuda/launch.cuh"
 
@@ -8,29 +10,50 @@ namespace sloop::cuda::attend {
 namespace {
 
 constexpr int kThreads = 128;
+constexpr int kResidentBlocks = 8;  // On a multiprocessor.
 
 template <int Size>
 constexpr int kTeams = kThreads / Team<Size>::kLanes;
 
-// Calls `body(head, chunk)` for `count` heads that lie `stride` apart. Teams beyond the last head
-// come along with zeros, since the work on a head needs whole warps. The blocks of a row take
-// turns, of which the first falls to the block that is `turn` before the end.
-template <int Size, typename Body>
-__device__ __forceinline__ void for_each_head(const Bf16* heads, int count, int stride,
-                                              int head_size, int turn, Body body) {
-  const auto load = [&](int head) {
-    return head < count ? load_head<Size>(heads + head * stride, head_size) : Chunk{};
-  };
-  const int start = static_cast<int>((blockIdx.y + turn) % gridDim.y) * kTeams<Size>;
-  const int step = static_cast<int>(gridDim.y) * kTeams<Size>;
-  Chunk next = load(start + Team<Size>::index());
-  for (int first = start; first < count; first += step) {
-    const int head = first + Team<Size>::index();
-    const Chunk chunk = next;
-    next = load(head + step);
-    body(head, chunk);
+// `count` heads that lie `stride` apart, of which the first is loaded at once. The blocks of a row
+// take turns, of which the first falls to the block that is `turn` before the end.
+template <int Size>
+class HeadRun {
+ public:
+  __device__ HeadRun(const Bf16* heads, int count, int stride, int head_size, int turn)
+      : heads_(heads),
+        count_(count),
+        stride_(stride),
+        head_size_(head_size),
+        start_(static_cast<int>((blockIdx.y + turn) % gridDim.y) * kTeams<Size>),
+        next_(load(start_ + Team<Size>::index())) {}
+
+  // Calls `body(head, chunk)`. Teams beyond the last head come along with zeros, since the work on
+  // a head needs whole warps.
+  template <typename Body>
+  __device__ __forceinline__ void for_each(Body body) {
+    const int step = static_cast<int>(gridDim.y) * kTeams<Size>;
+#pragma unroll 1
+    for (int first = start_; first < count_; first += step) {
+      const int head = first + Team<Size>::index();
+      const Chunk chunk = next_;
+      next_ = load(head + step);
+      body(head, chunk);
+    }
   }
-}
+
+ private:
+  __device__ Chunk load(int head) const {
+    return head < count_ ? load_head<Size>(heads_ + head * stride_, head_size_) : Chunk{};
+  }
+
+  const Bf16* heads_;
+  int count_;
+  int stride_;
+  int head_size_;
+  int start_;
+  Chunk next_;
+};
 
 template <int Size, KvFormat Format>
 __global__ void __launch_bounds__(kThreads)
@@ -38,7 +61,10 @@ __global__ void __launch_bounds__(kThreads)
   using Cached = Stored<Size, Format>;
   constexpr int kTileBytes = tile_bytes(Size, Format);
   __shared__ Rotation<Size, kTeams<Size>> rotation;
-  release_next_kernel();
+  // A later op may read the cache before it waits. With queries, the next kernel holds that off.
+  if (queries != nullptr) {
+    release_next_kernel();
+  }
 
   const AttentionGeometry& geometry = op.geometry;
   const int row = static_cast<int>(blockIdx.x);
@@ -53,49 +79,43 @@ __global__ void __launch_bounds__(kThreads)
   __syncthreads();
   wait_for_earlier_kernels();
 
-  if (queries != nullptr) {
-    Chunk* row_queries = queries + int64_t{row} * geometry.query_heads * Team<Size>::kLanes;
-    for_each_head<Size>(query_input(op, row, 0), geometry.query_heads,
-                        geometry.head_size * (geometry.gated ? 2 : 1), geometry.head_size, 0,
-                        [&](int head, const Chunk& chunk) {
-                          const Chunk query =
-                              pack(rotation.apply(query_norm.apply(chunk), op.rope.pairs));
-                          if (head < geometry.query_heads) {
-                            row_queries[head * Team<Size>::kLanes + lane_chunk] = query;
-                          }
-                        });
-  }
+  const int head_size = geometry.head_size;
+  const int kv_heads = appends ? geometry.kv_heads : 0;
+  HeadRun<Size> query_heads(query_input(op, row, 0), geometry.query_heads,
+                            head_size * (geometry.gated ? 2 : 1), head_size, 0);
+  HeadRun<Size> key_heads(key_input(op, row, 0), kv_heads, head_size, head_size, 1);
+  HeadRun<Size> value_heads(value_input(op, row, 0), kv_heads, head_size, head_size, 2);
 
-  if (!appends) {
-    return;
-  }
+  query_heads.for_each([&](int head, const Chunk& chunk) {
+    const Chunk query = pack(rotation.apply(query_norm.apply(chunk), op.rope.pairs));
+    if (head < geometry.query_heads) {
+      queries[(int64_t{row} * geometry.query_heads + head) * Team<Size>::kLanes + lane_chunk] =
+          query;
+    }
+  });
 
-  for_each_head<Size>(key_input(op, row, 0), geometry.kv_heads, geometry.head_size,
-                      geometry.head_size, 1, [&](int head, const Chunk& chunk) {
-                        const auto key =
-                            Cached::encode(rotation.apply(key_norm.apply(chunk), op.rope.pairs));
-                        if (head < geometry.kv_heads) {
-                          key.store(page + 2 * head * kTileBytes, own % kPageTokens, lane_chunk);
-                        }
-                      });
+  key_heads.for_each([&](int head, const Chunk& chunk) {
+    const auto key = Cached::encode(rotation.apply(key_norm.apply(chunk), op.rope.pairs));
+    if (head < kv_heads) {
+      key.store(page + 2 * head * kTileBytes, own % kPageTokens, lane_chunk);
+    }
+  });
 
   // The flash kernels multiply whole tiles of values, where a weight of zero would not hide a NaN.
   // So a prompt's last row clears the rest of its page.
   const bool clears =
       op.batch.shape.role == RowRole::prompt && row == segment.first_row + segment.row_count - 1;
-  for_each_head<Size>(value_input(op, row, 0), geometry.kv_heads, geometry.head_size,
-                      geometry.head_size, 2, [&](int head, const Chunk& chunk) {
-                        const auto value = Cached::encode(unpack(chunk));
-                        if (head >= geometry.kv_heads) {
-                          return;
-                        }
-                        std::byte* tile = page + (2 * head + 1) * kTileBytes;
-                        value.store(tile, own % kPageTokens, lane_chunk);
-                        for (int token = own % kPageTokens + 1; clears && token < kPageTokens;
-                             ++token) {
-                          Cached{}.store(tile, token, lane_chunk);
-                        }
-                      });
+  value_heads.for_each([&](int head, const Chunk& chunk) {
+    const auto value = Cached::encode(unpack(chunk));
+    if (head >= kv_heads) {
+      return;
+    }
+    std::byte* tile = page + (2 * head + 1) * kTileBytes;
+    value.store(tile, own % kPageTokens, lane_chunk);
+    for (int token = own % kPageTokens + 1; clears && token < kPageTokens; ++token) {
+      Cached{}.store(tile, token, lane_chunk);
+    }
+  });
 }
 
 }  // namespace
@@ -103,10 +123,11 @@ __global__ void __launch_bounds__(kThreads)
 void launch_prepare(const Context& context, const Attention& op, std::byte* queries) {
   with_padded_head_size(op.geometry, [&](auto size) {
     constexpr int kSize = decltype(size)::value;
-    // Generated rows are few, so what counts is the number of trips to memory that a block makes.
-    const int shares = op.batch.shape.role == RowRole::prompt
-                           ? 1
-                           : divide_up(op.geometry.query_heads, kTeams<kSize>) + 2;
+    // With few rows, what counts is the number of trips to memory that a block makes.
+    const int most_shares = divide_up(op.geometry.query_heads, kTeams<kSize>) + 2;
+    const int room = kResidentBlocks * context.multiprocessors / op.batch.shape.rows;
+    const int shares =
+        op.batch.shape.role == RowRole::prompt ? std::clamp(room, 1, most_shares) : most_shares;
     launch(context,
            op.cache.format == KvFormat::bf16 ? prepare_kernel<kSize, KvFormat::bf16>
                                              : prepare_kernel<kSize, KvFormat::int8>,

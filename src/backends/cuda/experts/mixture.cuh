@@ -182,7 +182,8 @@ __device__ __forceinline__ void load_tile_run(Tile (&tiles)[Count][1], const Pac
 #pragma unroll
   for (int index = 0; index < Count; ++index) {
     const int block = min(first_block + index, matrix.blocks - 1);
-    tiles[index][0].load(start + block * Tile::kBlockBytes, lane_index());
+    tiles[index][0].template load</*Streamed=*/true>(start + block * Tile::kBlockBytes,
+                                                     lane_index());
   }
 }
 

@@ -12,39 +12,6 @@
 namespace sloop::cuda {
 namespace {
 
-constexpr int kNormWarps = 4;
-
-// One thread block for each row. The second pass finds the row in L2.
-__global__ void normalize_kernel(Tensor input, Norm norm, Tensor output) {
-  constexpr int kPassColumns = kNormWarps * kWarpSize * kChunkColumns;
-  __shared__ float warp_squares[kNormWarps];
-  const int row = static_cast<int>(blockIdx.x);
-  const int first_column = static_cast<int>(threadIdx.x) * kChunkColumns;
-  const auto chunk_at = [&](int column) {
-    return trim_chunk(load_chunk(input, row, column), input.columns - column);
-  };
-  begin_kernel();
-
-  float squares = 0;
-  for (int column = first_column; column < input.columns; column += kPassColumns) {
-    squares = add_squares(squares, chunk_at(column));
-  }
-  squares = warp_sum(squares);
-  if (lane_index() == 0) {
-    warp_squares[threadIdx.x / kWarpSize] = squares;
-  }
-  __syncthreads();
-  squares = warp_sum<kNormWarps>(warp_squares[threadIdx.x % kNormWarps]);
-
-  const float factor = inverse_root_mean(squares, input.columns, norm.epsilon);
-  for (int column = first_column; column < input.columns; column += kPassColumns) {
-    ChunkWeights weights;
-    weights.load(norm, column, input.columns);
-    *reinterpret_cast<uint4*>(output.row<Bf16>(row) + column) =
-        weights.apply(chunk_at(column), factor);
-  }
-}
-
 // Writes input * norm.weight to `weighted`, and each row's norm_factor(). One block for each row.
 __global__ void weigh_kernel(const __grid_constant__ Product product, Tensor weighted,
                              float* factors) {
@@ -97,38 +64,39 @@ void multiply_generated_rows(const Context& context, Product product, const Vari
   }
 }
 
-void multiply_prompt_rows(const Context& context, Product product) {
-  if (product.norm.weight != nullptr) {
-    const Tensor normalized = NormScratch(context, product.input).rows;
-    normalize_rows(context, product.input, product.norm, normalized);
-    product.input = normalized;
-    product.norm = {};
-  }
-  if (context.hopper) {
-    multiply_tiled_hopper(context, product);
-  } else {
-    multiply_tiled(context, product);
+void multiply_prompt_rows(const Context& context, const Product& product) {
+  if (!context.hopper) {
+    multiply_tiled(context, normalize_ahead(context, product));
+  } else if (context.batch_invariant || !try_multiply_short_prompt_hopper(context, product)) {
+    multiply_tiled_hopper(context, normalize_ahead(context, product));
   }
 }
 
 }  // namespace
 
+Product normalize_ahead(const Context& context, Product product) {
+  if (product.norm.weight != nullptr) {
+    const Tensor normalized =
+        NormScratch(context, product.input, tiled_scratch_bytes(context)).rows;
+    normalize_rows(context, product.input, product.norm, normalized);
+    product.input = normalized;
+    product.norm = {};
+  }
+  return product;
+}
+
 void normalize_rows(const Context& context, const Tensor& input, const Norm& norm,
                     const Tensor& output) {
-  if (norm.centered || norm.bias != nullptr) {
-    normalize(context, {.input = input, .norm = norm, .output = output});
-    return;
-  }
-  launch(context, normalize_kernel, {.grid = input.rows, .block = kNormWarps * kWarpSize}, input,
-         norm, output);
+  normalize(context, {.input = input, .norm = norm, .output = output});
 }
 
 size_t linear_scratch_bytes(const Context& context, const Workload& workload) {
   const BatchLimits& limits = workload.limits;
   const int generated_rows = std::max(limits.generated_rows, limits.outputs);
-  return std::max(NormScratch::bytes(limits.prompt_rows, workload.widest_input),
-                  NormScratch::bytes(generated_rows, workload.widest_input) +
-                      product_scratch_bytes(context, generated_rows));
+  return std::max(
+      NormScratch::bytes(limits.prompt_rows, workload.widest_input) + tiled_scratch_bytes(context),
+      NormScratch::bytes(generated_rows, workload.widest_input) +
+          product_scratch_bytes(context, generated_rows));
 }
 
 void linear(const Context& context, const Linear& op) {

@@ -8,6 +8,38 @@
 
 namespace sloop::cuda {
 
+// Every activation is a soft_ramp(), so one piece of code serves them all.
+inline float3 ramp_terms(Epilogue epilogue) {
+  if (epilogue == Epilogue::gelu) {
+    // Fitted for the least largest error, which is 3e-5: far below the rounding to BF16.
+    return {0.79759827F, 0.036905394F, -0.00033161385F};
+  }
+  if (epilogue == Epilogue::silu || epilogue == Epilogue::relu) {
+    return {epilogue == Epilogue::silu ? 0.5F : 1e30F, 0, 0};
+  }
+  return {0.79788456F, 0.035677408F, 0};
+}
+
+// The pieces of code that the epilogues need. All but `floats` write BF16.
+enum class Ending : uint8_t { store, add, ramp, silu_gate, ramp_gate, floats };
+
+__host__ __device__ constexpr bool is_ramp(Epilogue epilogue) {
+  return epilogue != Epilogue::store && epilogue != Epilogue::add && !is_gated(epilogue);
+}
+
+inline Ending ending_of(const Linear& op) {
+  if (op.output.type == ScalarType::f32) {
+    return Ending::floats;
+  }
+  if (is_gated(op.epilogue)) {
+    return op.epilogue == Epilogue::silu_gate ? Ending::silu_gate : Ending::ramp_gate;
+  }
+  if (is_ramp(op.epilogue)) {
+    return Ending::ramp;
+  }
+  return op.epilogue == Epilogue::add ? Ending::add : Ending::store;
+}
+
 // A Linear as kernels see it.
 struct Product {
   explicit Product(const Linear& op)
@@ -18,6 +50,8 @@ struct Product {
         bias(op.bias),
         gains(op.gains),
         epilogue(op.epilogue),
+        ending(ending_of(op)),
+        ramp(ramp_terms(op.epilogue)),
         output(op.output) {}
 
   [[nodiscard]] Product slice_rows(int first, int count) const {
@@ -34,6 +68,8 @@ struct Product {
   const float* bias;
   const float* gains;
   Epilogue epilogue;
+  Ending ending;
+  float3 ramp;
   Tensor output;
 };
 
@@ -51,6 +87,13 @@ size_t large_batch_scratch_bytes(const Context& context, int rows);
 // Prompt rows, with no norm: bound by the tensor cores.
 void multiply_tiled(const Context& context, const Product& product);
 void multiply_tiled_hopper(const Context& context, const Product& product);
+// What the last one needs at the start of the scratch memory.
+size_t tiled_scratch_bytes(const Context& context);
+// Applies a prompt's norm, if there is one, into scratch memory, and returns what is left to do.
+Product normalize_ahead(const Context& context, Product product);
+// For prompt rows whose batch may change their bits. It declines all but a few, and a matrix that
+// the chip cannot hold.
+bool try_multiply_short_prompt_hopper(const Context& context, const Product& product);
 
 // Room for a norm that is applied ahead of the product: a copy of the input, and a float per row.
 struct NormScratch {
@@ -119,6 +162,11 @@ struct ChunkWeights {
     }
   }
 
+  __device__ float2 pair(int index) const {
+    const float4 four = index < 2 ? low : high;
+    return index % 2 == 0 ? float2{four.x, four.y} : float2{four.z, four.w};
+  }
+
   __device__ uint4 apply(uint4 chunk, float factor = 1) const {
     const auto scale = [factor](uint32_t pair, float first, float second) {
       const float2 values = unpack_pair(pair);
@@ -133,16 +181,8 @@ __device__ __forceinline__ float4 multiply_quads(float4 left, float4 right) {
   return {left.x * right.x, left.y * right.y, left.z * right.z, left.w * right.w};
 }
 
-// Every activation is a soft_ramp(), so one piece of code serves them all.
-__device__ __forceinline__ float3 ramp_terms(Epilogue epilogue) {
-  if (epilogue == Epilogue::gelu) {
-    // Fitted for the least largest error, which is 3e-5: far below the rounding to BF16.
-    return {0.79759827F, 0.036905394F, -0.00033161385F};
-  }
-  if (epilogue == Epilogue::silu || epilogue == Epilogue::relu) {
-    return {epilogue == Epilogue::silu ? 0.5F : 1e30F, 0, 0};
-  }
-  return {0.79788456F, 0.035677408F, 0};
+__device__ __forceinline__ float4 add_quads(float4 left, float4 right) {
+  return {left.x + right.x, left.y + right.y, left.z + right.z, left.w + right.w};
 }
 
 // Finishes one quad of sums, for any number of input rows.
@@ -150,77 +190,81 @@ class QuadWriter {
  public:
   // `quad` counts from the top of the matrix.
   __device__ QuadWriter(const Product& product, int quad)
-      : QuadWriter(product, quad, product.epilogue) {}
+      : QuadWriter(product, quad, product.ending) {}
 
-  // Giving the product's epilogue as a constant leaves the others' code out.
-  __device__ QuadWriter(const Product& product, int quad, Epilogue epilogue)
-      : product_(product), epilogue_(epilogue), column_((is_gated(epilogue) ? 2 : 4) * quad) {
-    if (column_ < product.output.columns) {
-      units_ = product.weight.units(quad);
-      if (product.bias != nullptr && is_gated(epilogue)) {
-        const float* gates = product.bias + column_;
-        const float* ups = gates + product.output.columns;
-        bias_ = {gates[0], ups[0], gates[1], ups[1]};
-      } else if (product.bias != nullptr) {
-        bias_ = *reinterpret_cast<const float4*>(product.bias + column_);
-      }
-      if (product.gains != nullptr) {
-        const float4 gains = *reinterpret_cast<const float4*>(product.gains + column_);
-        units_ = multiply_quads(units_, gains);
-        bias_ = multiply_quads(bias_, gains);
-      }
+  // Giving the product's ending as a constant leaves the others' code out.
+  __device__ QuadWriter(const Product& product, int quad, Ending ending)
+      : product_(product), ending_(ending) {
+    const bool gated = ending == Ending::silu_gate || ending == Ending::ramp_gate;
+    const int column = (gated ? 2 : 4) * quad;
+    first_ = static_cast<std::byte*>(product.output.data) + column * element_bytes();
+    if (column >= product.output.columns) {
+      return;
+    }
+    rows_ = product.output.rows;
+    units_ = product.weight.units(quad);
+    if (product.bias != nullptr && gated) {
+      const float* gates = product.bias + column;
+      const float* ups = gates + product.output.columns;
+      bias_ = {gates[0], ups[0], gates[1], ups[1]};
+    } else if (product.bias != nullptr) {
+      bias_ = *reinterpret_cast<const float4*>(product.bias + column);
+    }
+    if (product.gains != nullptr && !gated) {
+      const float4 gains = *reinterpret_cast<const float4*>(product.gains + column);
+      units_ = multiply_quads(units_, gains);
+      bias_ = multiply_quads(bias_, gains);
     }
   }
 
   // What write() adds to. It is apart so that the load can start early.
   __device__ uint2 load_residual(int row) const {
-    uint2 residual = {};
-    if (epilogue_ == Epilogue::add && inside(row)) {
-      residual = __ldcg(address<uint2, Bf16>(row));
-    }
-    return residual;
+    return load_or_zeros(ending_ == Ending::add && row < rows_, address(row));
   }
 
-  __device__ void write(int row, float4 sums, uint2 residual) const {
-    if (!inside(row)) {
-      return;
+  __device__ __forceinline__ void write(int row, float4 sums, uint2 residual) const {
+    float4 values = {fmaf(sums.x, units_.x, bias_.x), fmaf(sums.y, units_.y, bias_.y),
+                     fmaf(sums.z, units_.z, bias_.z), fmaf(sums.w, units_.w, bias_.w)};
+    const auto ramp = [terms = product_.ramp](float value) { return soft_ramp(value, terms); };
+    if (ending_ == Ending::add) {
+      const float2 low = unpack_pair(residual.x);
+      const float2 high = unpack_pair(residual.y);
+      values = add_quads(values, {low.x, low.y, high.x, high.y});
+    } else if (ending_ == Ending::ramp ||
+               (ending_ == Ending::floats && is_ramp(product_.epilogue))) {
+      values = {ramp(values.x), ramp(values.y), ramp(values.z), ramp(values.w)};
     }
-    const float2 low = unpack_pair(residual.x);
-    const float2 high = unpack_pair(residual.y);
-    float4 values = {
-        fmaf(sums.x, units_.x, bias_.x) + low.x, fmaf(sums.y, units_.y, bias_.y) + low.y,
-        fmaf(sums.z, units_.z, bias_.z) + high.x, fmaf(sums.w, units_.w, bias_.w) + high.y};
-    const float3 terms = ramp_terms(epilogue_);
-    if (epilogue_ != Epilogue::store && epilogue_ != Epilogue::add && !is_gated(epilogue_)) {
-      values = {soft_ramp(values.x, terms), soft_ramp(values.y, terms), soft_ramp(values.z, terms),
-                soft_ramp(values.w, terms)};
-    }
-    if (epilogue_ == Epilogue::silu_gate) {
-      *address<uint32_t, Bf16>(row) =
-          pack_pair(silu(values.x) * values.y, silu(values.z) * values.w);
-    } else if (epilogue_ == Epilogue::gelu_gate) {
-      *address<uint32_t, Bf16>(row) =
-          pack_pair(soft_ramp(values.x, terms) * values.y, soft_ramp(values.z, terms) * values.w);
-    } else if (epilogue_ != Epilogue::add && product_.output.type == ScalarType::f32) {
-      *address<float4, float>(row) = values;
-    } else {
-      *address<uint2, Bf16>(row) = {pack_pair(values.x, values.y), pack_pair(values.z, values.w)};
+    const bool inside = row < rows_;
+    if (ending_ == Ending::silu_gate) {
+      store_if(inside, address(row),
+               pack_pair(silu(values.x) * values.y, silu(values.z) * values.w));
+    } else if (ending_ == Ending::ramp_gate) {
+      store_if(inside, address(row),
+               pack_pair(ramp(values.x) * values.y, ramp(values.z) * values.w));
+    } else if (ending_ != Ending::floats) {
+      store_if(inside, address(row),
+               uint2{pack_pair(values.x, values.y), pack_pair(values.z, values.w)});
+    } else if (inside) {
+      *reinterpret_cast<float4*>(address(row)) = values;
     }
   }
 
  private:
-  __device__ bool inside(int row) const {
-    return row < product_.output.rows && column_ < product_.output.columns;
-  }
+  __device__ int element_bytes() const { return ending_ == Ending::floats ? 4 : 2; }
 
-  template <typename Vector, typename Element>
-  __device__ Vector* address(int row) const {
-    return reinterpret_cast<Vector*>(product_.output.row<Element>(row) + column_);
+  __device__ std::byte* address(int row) const {
+    // Spelled out, since the compiler would multiply in 64 bits.
+    std::byte* result = nullptr;
+    asm("mad.wide.s32 %0, %1, %2, %3;"
+        : "=l"(result)
+        : "r"(row), "r"(static_cast<int>(product_.output.stride) * element_bytes()), "l"(first_));
+    return result;
   }
 
   const Product& product_;
-  Epilogue epilogue_;
-  int column_;
+  Ending ending_;
+  std::byte* first_;  // In row 0.
+  int rows_ = 0;      // None, past the last column.
   float4 units_ = {};
   float4 bias_ = {};
 };
@@ -270,20 +314,20 @@ struct StripSums {
     }
   }
 
-  // The tensor cores idle meanwhile, so each common epilogue has straight code of its own.
+  // The tensor cores idle meanwhile, so each ending has straight code of its own.
   __device__ void write(const Product& product, int strip, int first_row) const {
     const int quad = strip * kQuadsPerStrip + lane_index() / 4;
-    if (product.epilogue == Epilogue::add) {
-      write_rows(QuadWriter(product, quad, Epilogue::add), first_row);
-    } else if (product.epilogue == Epilogue::silu_gate) {
-      write_rows(QuadWriter(product, quad, Epilogue::silu_gate), first_row);
-    } else if (product.epilogue == Epilogue::gelu_gate) {
-      write_rows(QuadWriter(product, quad, Epilogue::gelu_gate), first_row);
-    } else if (product.epilogue == Epilogue::store) {
-      write_rows(QuadWriter(product, quad, Epilogue::store), first_row);
-    } else {
-      write_rows(QuadWriter(product, quad), first_row);
-    }
+    const auto write_if = [&](Ending ending) {
+      if (product.ending == ending) {
+        write_rows(QuadWriter(product, quad, ending), first_row);
+      }
+    };
+    write_if(Ending::add);
+    write_if(Ending::store);
+    write_if(Ending::silu_gate);
+    write_if(Ending::ramp);
+    write_if(Ending::ramp_gate);
+    write_if(Ending::floats);
   }
 
  private:
@@ -353,11 +397,11 @@ __device__ __forceinline__ void copy_inputs_async(const Tensor& input, int first
   }
 }
 
-template <typename Tile>
+template <bool Streamed = false, typename Tile>
 __device__ __forceinline__ void load_tiles(Tile (&tiles)[kTilesPerBlock], const std::byte* block) {
 #pragma unroll
   for (int tile = 0; tile < kTilesPerBlock; ++tile) {
-    tiles[tile].load(block + tile * Tile::kTileBytes, lane_index());
+    tiles[tile].template load<Streamed>(block + tile * Tile::kTileBytes, lane_index());
   }
 }
 

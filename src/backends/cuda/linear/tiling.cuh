@@ -18,8 +18,9 @@ struct Patch {
 template <int Rows>
 class Patches {
  public:
-  __host__ __device__ explicit Patches(const Product& product)
-      : across_(divide_up(product.weight.strips, kPatchStrips)),
+  __host__ __device__ explicit Patches(const Product& product, int strips = kPatchStrips)
+      : strips_(strips),
+        across_(divide_up(product.weight.strips, strips_)),
         down_(divide_up(product.input.rows, Rows)) {}
 
   __host__ __device__ int count() const { return across_ * down_; }
@@ -30,7 +31,7 @@ class Patches {
     const int band_first = index / (kBandPatches * across_) * kBandPatches;
     const int band_height = min(kBandPatches, down_ - band_first);
     const int in_band = index - band_first * across_;
-    return {.first_strip = in_band / band_height * kPatchStrips,
+    return {.first_strip = in_band / band_height * strips_,
             .first_row = (band_first + in_band % band_height) * Rows};
   }
 
@@ -41,6 +42,7 @@ class Patches {
   }
 
  private:
+  int strips_;
   int across_;
   int down_;
 };

@@ -11,11 +11,9 @@ namespace sloop::cuda::hopper {
 
 #define SLOOP_NAMES_20 SLOOP_NAMES_16 ", %16, %17, %18, %19"
 #define SLOOP_NAMES_36 SLOOP_NAMES_32 ", %32, %33, %34, %35"
-#define SLOOP_NAMES_40 SLOOP_NAMES_36 ", %36, %37, %38, %39"
 #define SLOOP_NAMES_68 SLOOP_NAMES_64 ", %64, %65, %66, %67"
 #define SLOOP_SUMS_20(at) SLOOP_SUMS_16(at), SLOOP_SUMS_4(at + 16)
 #define SLOOP_SUMS_36(at) SLOOP_SUMS_32(at), SLOOP_SUMS_4(at + 32)
-#define SLOOP_SUMS_40(at) SLOOP_SUMS_36(at), SLOOP_SUMS_4(at + 36)
 #define SLOOP_SUMS_68(at) SLOOP_SUMS_64(at), SLOOP_SUMS_4(at + 64)
 
 // The last five arguments are the operand numbers that follow the sums.

@@ -71,24 +71,27 @@ struct LaneTile {
     return interleaved ? 2 * index + half : kHeaderWords * half + index;
   }
 
+  // A `Streamed` tile is in global memory, and is read once.
+  template <bool Streamed = false>
   __device__ void load(const std::byte* tile, int lane) {
 #pragma unroll
     for (int word = 0; word + 4 <= kWords; word += 4) {
-      load_words<uint4>(&words[word], tile + word_offset(lane, word));
+      load_words<uint4, Streamed>(&words[word], tile + word_offset(lane, word));
     }
     if constexpr (kWords % 4 != 0) {
-      load_words<uint2>(&words[kWords - 2], tile + word_offset(lane, kWords - 2));
+      load_words<uint2, Streamed>(&words[kWords - 2], tile + word_offset(lane, kWords - 2));
     }
     if constexpr (kHeaderWords > 0) {
-      load_words<std::conditional_t<kHeaderWords == 2, uint2, uint4>>(headers,
-                                                                      tile + headers_offset(lane));
+      load_words<std::conditional_t<kHeaderWords == 2, uint2, uint4>, Streamed>(
+          headers, tile + headers_offset(lane));
     }
   }
 
  private:
-  template <typename Vector>
+  template <typename Vector, bool Streamed>
   __device__ static void load_words(uint32_t* destination, const std::byte* source) {
-    const Vector vector = *reinterpret_cast<const Vector*>(source);
+    const auto* address = reinterpret_cast<const Vector*>(source);
+    const Vector vector = Streamed ? __ldcs(address) : *address;
     destination[0] = vector.x;
     destination[1] = vector.y;
     if constexpr (sizeof(Vector) == sizeof(uint4)) {
