@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstddef>
 
 #include "media/image.h"
 
@@ -55,7 +56,7 @@ Image average_areas(const Image& image, ImageSize size) {
       row += row_values;
     }
     for (const Cover& cover : across) {
-      const uint32_t* value = sums + ptrdiff_t{cover.first} * kPixelValues;
+      const uint32_t* value = sums + std::ptrdiff_t{cover.first} * kPixelValues;
       std::array<uint32_t, kPixelValues> totals{};
       for (const uint16_t share : cover.shares) {
         for (uint32_t& total : totals) {
