@@ -32,6 +32,23 @@ double faded_weight(Fade fade, double share) {
   return share * std::expm1(share) / (std::numbers::e - 1);
 }
 
+// Box and Muller's method, a pair from each draw. The standard library's took from 22 to 130 ns a
+// value, by the compiler, and a chunk has thousands.
+void draw_normal(std::mt19937_64& generator, std::span<float> values) {
+  constexpr float kUnit = 0x1p-32F;
+  for (size_t index = 0; index < values.size(); index += 2) {
+    const uint64_t bits = generator();
+    const float share = (static_cast<float>(static_cast<uint32_t>(bits)) + 1) * kUnit;
+    const float radius = std::sqrt(-2 * std::log(share));
+    const float angle = static_cast<float>(static_cast<uint32_t>(bits >> 32)) * kUnit * 2 *
+                        std::numbers::pi_v<float>;
+    values[index] = radius * std::cos(angle);
+    if (index + 1 < values.size()) {
+      values[index + 1] = radius * std::sin(angle);
+    }
+  }
+}
+
 }  // namespace
 
 void Episode::prepare(const Observation& observation, std::span<const double> state,
@@ -75,8 +92,7 @@ void Episode::remember(const Observation& observation, std::vector<double> state
 std::vector<float> Episode::noise_for(const Observation& observation) {
   std::vector<float> noise(static_cast<size_t>(rows_) * width_);
   if (!observation.has(kNoiseKey)) {
-    std::normal_distribution<float> normal;
-    std::ranges::generate(noise, [&] { return normal(generator_); });
+    draw_normal(generator_, noise);
   } else if (observation.array(kNoiseKey).shape == std::vector<int64_t>{rows_, width_}) {
     std::ranges::copy(observation.numbers(kNoiseKey, std::ssize(noise)), noise.begin());
   } else {

@@ -131,11 +131,15 @@ std::vector<Frame> ViewReader::read_camera(const Array& array, const std::string
 
 std::vector<Frame> ViewReader::read(const Observation& observation,
                                     const std::vector<std::string>& keys) const {
-  // The first camera is this thread's.
   std::vector<std::future<std::vector<Frame>>> cameras;
   for (const std::string& key : keys) {
-    cameras.push_back(std::async(cameras.empty() ? std::launch::deferred : std::launch::async,
-                                 &ViewReader::read_camera, this, observation.array(key), key));
+    const Array& array = observation.array(key);
+    // The first camera is this thread's, and so is one that is quicker done than handed over.
+    const bool is_quick =
+        steps_.keeps_aspect && array.size() <= steps_.target.pixels() * Image::kChannels;
+    cameras.push_back(
+        std::async(cameras.empty() || is_quick ? std::launch::deferred : std::launch::async,
+                   &ViewReader::read_camera, this, array, key));
   }
   std::vector<Frame> frames(keys.size() * history_);
   for (size_t camera = 0; camera < keys.size(); ++camera) {
