@@ -158,6 +158,25 @@ def test_a_fine_tune_may_ask_for_liberos_gripper(last_reply, tmp_path):
     assert gripper.tolist() == np.where(opening > 0.5, -1, 1).tolist()
 
 
+def test_the_noise_that_sloop_draws_is_normal(serve_policy, tmp_path):
+    """A network that gives no velocity returns its noise. The bounds are 7 deviations wide."""
+
+    def silence(tensors):
+        for part in "Wb":
+            tensors[f"_groot_model.action_head.action_decoder.layer2.{part}"].zero_()
+
+    edit_tensors(write_groot("flat", tmp_path) / "model.safetensors", silence)
+    observation = CASES["flat"].observe()
+    del observation["noise"]
+    with serve_policy(tmp_path, "--flow-steps", 1) as server:
+        robot = server.robot()
+        noise = np.ravel([robot.infer(observation)["normalized_actions"] for _ in range(20)])
+    moments = [np.mean(noise**power) for power in (1, 2, 4)] + [np.mean(noise[1:] * noise[:-1])]
+    deviations = np.sqrt(np.array([1, 2, 96, 1]) / noise.size)
+    assert (np.abs(np.subtract(moments, [0, 1, 3, 0])) < 7 * deviations).all()
+    assert np.unique(noise).size > 0.99 * noise.size
+
+
 def test_groups_of_mean_and_deviation(last_reply, tmp_path):
     """LeRobot lacks these, so they are held to the formula."""
     statistics = json.loads((write_groot("letterbox", tmp_path) / "statistics.json").read_text())
@@ -275,13 +294,13 @@ def test_a_tensor_that_a_fine_tune_lacks(refusal, tmp_path, pattern, name):
 @pytest.mark.parametrize(
     ("base", "words"),
     [
-        ("nvidia/GR00T-N1.7-3B", "[32, 132, 1024]"),
-        ("/gone/models--nvidia--GR00T-N1.7-3B/snapshots/2fc9", "[32, 132, 1024]"),
+        ("nvidia/GR00T-N1.7-3B", "vision_start_token_id is 151652"),
+        ("/gone/models--nvidia--GR00T-N1.7-3B/snapshots/2fc9", "vision_start_token_id is 151652"),
         ("someone/GR00T-N1.7-3B-longer", "needs that model's config.json"),
     ],
 )
 def test_only_the_published_base_is_known(refusal, tmp_path, base, words):
-    """The small weights then fail to have its sizes."""
+    """The small tokenizer then fails to have its ids."""
     set_key(write_groot("flat", tmp_path) / "config.json", "base_model_path", base)
     assert words in refusal(tmp_path)
 

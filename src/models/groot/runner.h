@@ -28,6 +28,7 @@ class Runner {
 
   [[nodiscard]] const NetworkShape& shape() const { return shape_; }
   [[nodiscard]] const ModelInfo& info() const { return encoder_.info(); }
+  [[nodiscard]] int most_tokens() const { return design_.most_tokens; }
   // All that load() takes.
   [[nodiscard]] size_t bytes() const;
   void load(const LoadProgress& progress);

@@ -91,6 +91,7 @@ NetworkShape::NetworkShape(const Config& config, Config backbone_config)
 Config NetworkShape::published_backbone() {
   return {R"({
     "model_type": "qwen3_vl", "image_token_id": 151655, "tie_word_embeddings": true,
+    "vision_start_token_id": 151652, "vision_end_token_id": 151653,
     "text_config": {
       "num_hidden_layers": 28, "hidden_size": 2048, "intermediate_size": 6144,
       "num_attention_heads": 16, "num_key_value_heads": 8, "head_dim": 128, "vocab_size": 151936,

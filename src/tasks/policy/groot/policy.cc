@@ -10,6 +10,7 @@
 #include "models/groot/runner.h"
 #include "tasks/policy/groot/overlap.h"
 #include "tasks/policy/groot/training.h"
+#include "tasks/policy/qwen_prompt.h"
 #include "tasks/policy/sources.h"
 #include "text/plain_words.h"
 #include "weights/checkpoint.h"
@@ -62,18 +63,10 @@ class GrootPolicy final : public Policy {
       : Policy(std::move(parts)),
         training_(std::move(training)),
         text_(std::move(text)),
-        image_token_(shape.backbone.integer("image_token_id", {0, shape.vocabulary - 1})),
-        opening_(join(text_.token("<|im_start|>"), "user\n")),
-        closing_(join(text_.token("<|im_end|>"), "\n")),
-        image_start_(text_.token("<|vision_start|>")),
-        image_end_(text_.token("<|vision_end|>")),
+        marks_(text_, shape.backbone, shape.vocabulary),
         views_(training_.images, rules, block_pixels(shape), training_.history),
         runner_(backend(), weights(), format, shape, settings(rules.scale)) {
     text_.check_vocabulary(shape.vocabulary);
-    if (!has_random_weights() && text_.token("<|image_pad|>") != image_token_) {
-      fail("the tokenizer's <|image_pad|> is not {}, so it is not the one from training",
-           image_token_);
-    }
     set_info({.family = "groot",
               .format = runner_.info().format,
               .bytes = runner_.bytes(),
@@ -113,17 +106,16 @@ class GrootPolicy final : public Policy {
   // One turn of the user's, and no opening of the assistant's.
   [[nodiscard]] PolicyPrompt write_prompt(const Observation& observation,
                                           const NetworkInput& input) const override {
-    const std::vector<int32_t> task = encode_task(read_task(observation, contract()));
-    std::vector<int32_t> tokens = opening_;
+    QwenPrompt prompt(text_, marks_);
+    prompt.begin_turn("user\n");
     for (const Frame& frame : input.frames) {
-      const int64_t blocks = frame.size.pixels() / views_.block() / views_.block();
-      tokens.push_back(image_start_);
-      tokens.insert(tokens.end(), std::clamp<int64_t>(blocks, 0, kMostFrameBlocks), image_token_);
-      tokens.push_back(image_end_);
+      prompt.add_picture(frame, views_.block());
     }
-    tokens.insert(tokens.end(), task.begin(), task.end());
-    tokens.insert(tokens.end(), closing_.begin(), closing_.end());
-    return {.tokens = std::move(tokens)};
+    for (const int32_t token : encode_task(read_task(observation, contract()))) {
+      prompt.add_token(token);
+    }
+    prompt.end_turn();
+    return std::move(prompt).finish(runner_.most_tokens());
   }
 
   void start_flow(const Observation& observation, std::span<const double> state, Episode& episode,
@@ -142,12 +134,6 @@ class GrootPolicy final : public Policy {
   }
 
  private:
-  [[nodiscard]] std::vector<int32_t> join(int32_t token, std::string_view text) const {
-    std::vector<int32_t> tokens = text_.encode(text);
-    tokens.insert(tokens.begin(), token);
-    return tokens;
-  }
-
   [[nodiscard]] RunSettings settings(const PixelScale& scale) const {
     const int frames = contract().flow.views * training_.history;
     const int64_t blocks = int64_t{frames} * views_.most_blocks_of_frame();
@@ -197,11 +183,7 @@ class GrootPolicy final : public Policy {
 
   Training training_;
   TextEncoding text_;
-  int32_t image_token_;
-  std::vector<int32_t> opening_;
-  std::vector<int32_t> closing_;
-  int32_t image_start_;
-  int32_t image_end_;
+  QwenMarks marks_;
   ViewReader views_;
   Runner runner_;
 };
