@@ -18,12 +18,11 @@ PaliGemma::PaliGemma(const PaliGemmaShape& shape, BackboneUse use, ModelBuilder&
       place_table(builder, std::vector(hidden, std::sqrt(static_cast<float>(hidden))), hidden);
   for (int index = 0; index < shape.backbone.layers; ++index) {
     const Layer layer = shape.backbone.layer(builder, index, kGemmaNorm);
-    const bool only_caches =
-        use == BackboneUse::keys_and_values && index + 1 == shape.backbone.layers;
+    const bool is_last = index + 1 == shape.backbone.layers;
+    const bool only_caches = is_last && use == BackboneUse::keys_and_values;
     BackboneLayer& built = layers_.emplace_back();
     built.attention = std::make_unique<AttentionBlock>(
-        layer,
-        AttentionConfig{.geometry = shape.heads, .rope = rope_, .takes_context = only_caches});
+        layer, AttentionConfig{.geometry = shape.heads, .rope = rope_, .takes_context = is_last});
     if (!only_caches) {
       built.mlp = std::make_unique<MlpBlock>(
           layer, MlpConfig{.width = shape.backbone.mlp_width, .gate = Epilogue::gelu_gate});
@@ -35,12 +34,16 @@ void PaliGemma::observe(const Pass& views, const Tensor& patches, const Pass& pr
   const Tensor features = tower_.forward(views, patches);
   embed(prefix);
   projector_.apply(views, features, residual_.first_rows(features.rows));
-  run_layers(prefix);
+  run_layers(prefix, residual(prefix), 0, BackboneUse::keys_and_values);
+}
+
+void PaliGemma::complete(const Pass& pass, const Tensor& rows) const {
+  run_layers(pass, rows, static_cast<int>(layers_.size()) - 1, BackboneUse::text);
 }
 
 void PaliGemma::extend(const Pass& pass) const {
   embed(pass);
-  run_layers(pass);
+  run_layers(pass, residual(pass), 0, BackboneUse::text);
 }
 
 void PaliGemma::embed(const Pass& pass) const {
@@ -49,10 +52,10 @@ void PaliGemma::embed(const Pass& pass) const {
   pass.backend.multiply_add({.input = stream, .factors = text_scale_, .output = stream});
 }
 
-void PaliGemma::run_layers(const Pass& pass) const {
-  const Tensor stream = residual(pass);
-  for (const BackboneLayer& layer : layers_) {
-    if (layer.mlp) {
+void PaliGemma::run_layers(const Pass& pass, const Tensor& stream, int first,
+                           BackboneUse use) const {
+  for (const BackboneLayer& layer : std::span(layers_).subspan(first)) {
+    if (use == BackboneUse::text || &layer != &layers_.back()) {
       layer.attention->forward(pass, stream);
       layer.mlp->forward(pass, stream);
     } else {

@@ -10,11 +10,14 @@ Pi0Fast::Pi0Fast(const PaliGemmaShape& shape, ModelBuilder& builder)
       selected_(builder.activations(Activation::selected, shape.backbone.hidden)),
       logits_(builder.activations(Activation::logits, shape.vocabulary)) {}
 
-Tensor Pi0Fast::observe(const Pass& views, const Tensor& patches, const Pass& prefix) const {
+Tensor Pi0Fast::observe(const Pass& views, const Tensor& patches, const Pass& prefix,
+                        const Pass& last) const {
+  const Tensor row = selected_.first_rows(1);
   backbone_.observe(views, patches, prefix);
   prefix.backend.select_outputs(
-      {.batch = prefix.batch, .input = backbone_.residual(prefix), .output = selected_});
-  return read_out(prefix, selected_);
+      {.batch = prefix.batch, .input = backbone_.residual(prefix), .output = row});
+  backbone_.complete(last, row);
+  return read_out(last, row);
 }
 
 Tensor Pi0Fast::extend(const Pass& pass) const {
@@ -22,9 +25,10 @@ Tensor Pi0Fast::extend(const Pass& pass) const {
   return read_out(pass, backbone_.residual(pass));
 }
 
-Tensor Pi0Fast::read_out(const Pass& pass, const Tensor& row) const {
-  head_.apply(pass.backend, RowRole::generated, row, logits_);
-  return logits_;
+Tensor Pi0Fast::read_out(const Pass& pass, const Tensor& rows) const {
+  const Tensor logits = logits_.first_rows(rows.rows);
+  head_.apply(pass.backend, RowRole::generated, rows, logits);
+  return logits;
 }
 
 }  // namespace sloop

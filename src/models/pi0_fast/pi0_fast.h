@@ -6,17 +6,19 @@
 
 namespace sloop {
 
-// It calls nothing but ops. Each pass has one output, and returns its logits.
+// It calls nothing but ops. Both passes return logits.
 class Pi0Fast {
  public:
   Pi0Fast(const PaliGemmaShape& shape, ModelBuilder& builder);
 
-  [[nodiscard]] Tensor observe(const Pass& views, const Tensor& patches, const Pass& prefix) const;
-  // The pass has one row.
+  // `last` has the prefix's last row once more, as a prompt row.
+  [[nodiscard]] Tensor observe(const Pass& views, const Tensor& patches, const Pass& prefix,
+                               const Pass& last) const;
+  // Each row is an output.
   [[nodiscard]] Tensor extend(const Pass& pass) const;
 
  private:
-  [[nodiscard]] Tensor read_out(const Pass& pass, const Tensor& row) const;
+  [[nodiscard]] Tensor read_out(const Pass& pass, const Tensor& rows) const;
 
   PaliGemma backbone_;
   Projection head_;

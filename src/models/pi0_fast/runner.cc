@@ -1,7 +1,6 @@
 #include "models/pi0_fast/runner.h"
 
 #include <algorithm>
-#include <array>
 #include <utility>
 
 namespace sloop {
@@ -20,9 +19,9 @@ Pi0FastRunner::Pi0FastRunner(Backend& backend, const WeightSource& weights, Pali
                         .first_cache = shape_.vision.stack.layers,
                         .layers = shape_.backbone.layers}),
       limits_{.prompt_rows = prefix_.most_rows(),
-              .generated_rows = 1,
+              .generated_rows = kMostStepRows,
               .sequences = std::max(settings.views, 2),
-              .outputs = 1,
+              .outputs = kMostStepRows,
               .context_tokens = prefix_.context_tokens()},
       encoder_(backend, weights, format, [this](ModelBuilder& builder) {
         return std::make_unique<Pi0Fast>(shape_, builder);
@@ -48,42 +47,65 @@ void Pi0FastRunner::load(const LoadProgress& progress) {
   views_.load(encoder_, limits_);
   prefix_.load();
   step_ = DeviceArray<Step>(backend_, 1);
-  greedy_ = DeviceArray<SampleRow>(backend_, std::array{SampleRow{.settings = {.temperature = 0}}});
+  greedy_ = DeviceArray<SampleRow>(
+      backend_, std::vector(kMostStepRows, SampleRow{.settings = {.temperature = 0}}));
   token_counts_ = DeviceArray<uint32_t>(backend_, shape_.vocabulary);
-  chosen_ = DeviceArray<int32_t>(backend_, 1);
-
-  step_recording_ = backend_.record([this] {
-    Batch batch = prefix_.batch(1);
-    batch.shape = {.role = RowRole::generated, .rows = 1, .segments = 1, .longest_segment = 1};
-    batch.rows = &step_.data()->row;
-    batch.segments = &step_.data()->segment;
-    choose(encoder_.network().extend({backend_, batch, prefix_.caches(), {}}));
-  });
+  chosen_ = DeviceArray<int32_t>(backend_, kMostStepRows);
 }
 
 int32_t Pi0FastRunner::begin(const NetworkInput& input) {
   views_.upload(input.frames);
   const int rows = prefix_.upload(input.tokens);
   cached_tokens_ = prefix_.length(static_cast<int>(input.tokens.size()));
+  // The last row is not embedded again, so any token will do.
+  upload_step(std::array{0}, cached_tokens_ - 1);
   Recording& recording = prefix_recordings_[rows];
   if (!recording) {
     recording = backend_.record([this, rows] {
-      const Batch batch = prefix_.batch(rows);
-      choose(encoder_.network().observe(views_.pass(), views_.cut_patches(),
-                                        {backend_, batch, prefix_.caches(), {}}));
+      const Batch whole = prefix_.batch(rows);
+      const Batch last = step_batch(RowRole::prompt, 1);
+      const Pass pass{backend_, whole, prefix_.caches(), {}};
+      choose(
+          encoder_.network().observe(views_.pass(), views_.cut_patches(), pass, pass.over(last)));
     });
   }
   recording();
   return chosen_.download(1).front();
 }
 
-int32_t Pi0FastRunner::follow(int32_t token) {
-  const int32_t position = cached_tokens_++;
-  step_.upload(
-      std::array{Step{.segment = {.row_count = 1, .cached_tokens = position},
-                      .row = {.token = token, .positions = {position, position, position}}}});
-  step_recording_();
-  return chosen_.download(1).front();
+std::vector<int32_t> Pi0FastRunner::follow(std::span<const int32_t> tokens) {
+  const auto rows = static_cast<int>(tokens.size());
+  upload_step(tokens, cached_tokens_);
+  Recording& recording = step_recordings_[rows];
+  if (!recording) {
+    recording = backend_.record([this, rows] {
+      const Batch batch = step_batch(RowRole::generated, rows);
+      choose(encoder_.network().extend({backend_, batch, prefix_.caches(), {}}));
+    });
+  }
+  recording();
+  std::vector<int32_t> written = chosen_.download(rows);
+  written.erase(std::ranges::mismatch(written, tokens.subspan(1)).in1 + 1, written.end());
+  cached_tokens_ += static_cast<int32_t>(written.size());
+  return written;
+}
+
+void Pi0FastRunner::upload_step(std::span<const int32_t> tokens, int32_t position) {
+  Step step{.segment = {.cached_tokens = position}};
+  for (const int32_t token : tokens) {
+    step.rows.at(step.segment.row_count++) = {.token = token,
+                                              .positions = {position, position, position}};
+    ++position;
+  }
+  step_.upload(std::array{step});
+}
+
+Batch Pi0FastRunner::step_batch(RowRole role, int rows) const {
+  Batch batch = prefix_.batch(rows);
+  batch.shape = {.role = role, .rows = rows, .segments = 1, .longest_segment = rows};
+  batch.rows = step_.data()->rows.data();
+  batch.segments = &step_.data()->segment;
+  return batch;
 }
 
 void Pi0FastRunner::choose(const Tensor& logits) const {

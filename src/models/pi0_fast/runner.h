@@ -1,8 +1,11 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <span>
+#include <vector>
 
 #include "models/encoders/encoder.h"
 #include "models/pi0_fast/pi0_fast.h"
@@ -11,10 +14,12 @@
 
 namespace sloop {
 
-// Writes greedily, with one recording for the prefix and one for every later token. The back end
-// and the weights must outlive it.
+// Writes greedily, with one recording for the prefix and one for each size of a later step. The
+// back end and the weights must outlive it.
 class Pi0FastRunner {
  public:
+  static constexpr int kMostStepRows = 4;
+
   Pi0FastRunner(Backend& backend, const WeightSource& weights, PaliGemmaShape shape,
                 std::optional<WeightFormat> format, const FlowSettings& settings, int most_written);
 
@@ -26,17 +31,20 @@ class Pi0FastRunner {
 
   // Returns the first token.
   int32_t begin(const NetworkInput& input);
-  // Returns the token after that one. In all, an input has at most `most_written`.
-  int32_t follow(int32_t token);
+  // Takes the last token that was written, and any guesses at the next ones, in one step. Returns
+  // what follows it, up to and including the first token that was not guessed.
+  std::vector<int32_t> follow(std::span<const int32_t> tokens);
 
  private:
-  // One upload for each token.
+  // One upload for each step.
   struct Step {
     Segment segment;
-    Row row;
+    std::array<Row, kMostStepRows> rows;
   };
 
   [[nodiscard]] Workload sampling_workload() const;
+  void upload_step(std::span<const int32_t> tokens, int32_t position);
+  [[nodiscard]] Batch step_batch(RowRole role, int rows) const;
   void choose(const Tensor& logits) const;
 
   Backend& backend_;
@@ -50,8 +58,9 @@ class Pi0FastRunner {
   DeviceArray<SampleRow> greedy_;
   DeviceArray<uint32_t> token_counts_;
   DeviceArray<int32_t> chosen_;
-  std::map<int, Recording> prefix_recordings_;  // By the rows.
-  Recording step_recording_;
+  // By their rows.
+  std::map<int, Recording> prefix_recordings_;
+  std::map<int, Recording> step_recordings_;
   int32_t cached_tokens_ = 0;
 };
 

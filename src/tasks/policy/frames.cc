@@ -16,20 +16,11 @@ namespace {
 
 constexpr int kChannels = Image::kChannels;
 
-// The array holds that type.
-template <typename Element>
-std::vector<Element> copy_of(const Array& array) {
-  std::vector<Element> values(array.size());
-  std::memcpy(values.data(), array.bytes.data(), values.size() * sizeof(Element));
-  return values;
-}
-
 std::vector<float> read_levels(const Array& array, const std::string& key) {
-  std::vector<float> levels;
+  std::vector<float> levels(array.size());
   if (array.type == ElementType::f32) {
-    levels = copy_of<float>(array);
+    std::memcpy(levels.data(), array.bytes.data(), levels.size() * sizeof(float));
   } else {
-    levels.resize(array.size());
     for (int64_t index = 0; index < array.size(); ++index) {
       levels[index] = static_cast<float>(array.at(index));
     }
@@ -97,7 +88,8 @@ Frame frame_of(const Array& array, const std::string& key) {
   Frame frame{.size = {.width = static_cast<int>(shape[channels_last ? 1 : 2]),
                        .height = static_cast<int>(shape[channels_last ? 0 : 1])}};
   if (array.type == ElementType::u8) {
-    frame.values = copy_of<uint8_t>(array);
+    const auto* bytes = reinterpret_cast<const uint8_t*>(array.bytes.data());
+    frame.values = std::vector<uint8_t>(bytes, bytes + array.size());
   } else if (array.is_floating()) {
     frame.values = read_levels(array, key);
   } else {

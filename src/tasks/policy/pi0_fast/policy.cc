@@ -84,8 +84,14 @@ class Pi0FastPolicy final : public Policy {
     const Stopwatch stopwatch;
     NetworkOutput output{.tokens = {runner_.begin(input)}};
     output.prefix_seconds = stopwatch.seconds();
-    while (output.tokens.back() != closing_ && std::ssize(output.tokens) < style_.most_tokens) {
-      output.tokens.push_back(runner_.follow(output.tokens.back()));
+    std::vector<int32_t>& written = output.tokens;
+    // A trained network always opens in the same words, so one step can check them all.
+    if (!opening_.empty() && written.front() == opening_.front() &&
+        std::ssize(opening_) <= std::min(Pi0FastRunner::kMostStepRows, style_.most_tokens - 1)) {
+      std::ranges::copy(runner_.follow(opening_), std::back_inserter(written));
+    }
+    while (written.back() != closing_ && std::ssize(written) < style_.most_tokens) {
+      written.push_back(runner_.follow(std::span(written).last(1)).front());
     }
     output.normalized =
         actions_.decode(action_ids(output.tokens), info().chunk_rows, info().chunk_columns);
