@@ -227,7 +227,9 @@ class Download {
                        {"normalizer_action.pth", false},
                        {"normalizer_propri.pth", false}});
     }
-    if (const std::string path = parts_.subfolder + "/" + kSingleShard; stays_inside(path)) {
+    if (const std::string path = parts_.subfolder + "/" + kSingleShard;
+        stays_inside(path) &&
+        read_json_file(snapshot_.folder() / kConfig).contains("expert_config")) {
       snapshot_.fetch({{path, false}});
     }
     if (parts_.text && snapshot_.is_cached(kModules)) {
@@ -325,8 +327,8 @@ fs::path pull(const std::string& name, const Settings& settings, const Observer&
     fail("\"{}\" is not a hub name; those look like OWNER/NAME, and may end in :TAG or @REVISION",
          name);
   }
-  Download download(*repository, {.text = true, .weights = true}, /*refresh=*/!settings.offline,
-                    settings, observer);
+  Download download(*repository, {.text = true, .weights = true, .subfolder = "planner-sft"},
+                    /*refresh=*/!settings.offline, settings, observer);
   try {
     const std::optional<fs::path> cached = settings.offline ? download.cached() : std::nullopt;
     return cached ? *cached : download.complete();

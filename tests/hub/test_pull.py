@@ -154,6 +154,21 @@ def test_groot_comes_with_its_embodiments(hub, pull, folder):
     assert files_in(pull(env={"HF_HUB_OFFLINE": "1"})) == files
 
 
+@pytest.mark.parametrize(
+    ("config", "names"),
+    [
+        (b'{"attention_moe": true}', "config.yml normalizer_action.pth normalizer_propri.pth"),
+        (b'{"expert_config": {}}', "planner-sft/model.safetensors"),
+    ],
+    ids=["wall_oss", "qwen_drive"],
+)
+def test_a_qwen_policy_comes_with_its_own_files(hub, pull, config, names):
+    files = NEEDED | {"config.json": config} | {name: name.encode() for name in names.split()}
+    hub.publish(files | {"perception/model.safetensors": b"another head"})
+    assert files_in(pull()) == files
+    assert files_in(pull(env={"HF_HUB_OFFLINE": "1"})) == files
+
+
 def test_revisions(hub, pull):
     first = hub.refs["main"]
     other = hub.publish(NEEDED | {"config.json": b"{}"}, ref="refs/pr/1")

@@ -117,6 +117,7 @@ class Case:
 CASES = {
     "left": Case("left"),
     "own_text": Case("right", steps=4, instruction="Pull over to the right, Éloïse.\n" * 12),
+    "fast_features": Case("left", planner="planner-fast", steps=1),
     # No choice of a token is close in these. The first runs into the limit. The second would end
     # too early, and then ends by itself.
     "reasoning": Case("straight 0", reasons=True),
@@ -235,7 +236,9 @@ def random_tensor(name: str, shape: tuple[int, ...], seed: str) -> torch.Tensor:
         values += "q_norm" in name  # Sharp attention lets single tokens of a long prompt count.
     elif "embed_tokens" not in name and "waypoint_embed" not in name:
         values /= np.sqrt(values[0].size)
-    if name == "fourier_encoder.net.0.weight":
+    if name == "fourier_encoder.net.0.weight" and seed == "planner-fast":
+        values *= 3
+    elif name == "fourier_encoder.net.0.weight":
         # The fastest features turn a rounding of the waypoints into noise, which would hide faults.
         values /= 4 * np.tile(np.geomspace(1, 16, EXPERT["fourier_num_features"]), 6)
     if name == "out_proj.bias":
@@ -254,7 +257,8 @@ def write_checkpoint(folder: Path) -> Path:
         name: random_tensor(name, shape, "") for name, shape in shapes if "deepstack" not in name
     }
     save_file(tensors, folder / "model.safetensors")
-    for planner, prefix in (("planner-sft", "planning_expert."), ("planner-rl", "")):
+    for planner in ("planner-sft", "planner-rl", "planner-fast"):
+        prefix = "planning_expert." if planner == "planner-sft" else ""
         (folder / planner).mkdir()
         tensors = {
             prefix + name: random_tensor(name, shape, planner) for name, shape in planner_shapes()
