@@ -5,6 +5,7 @@
 #include <array>
 #include <cmath>
 #include <cstddef>
+#include <utility>
 
 #include "media/image.h"
 
@@ -88,56 +89,69 @@ Blend blend_of(int output, int inputs, int outputs) {
            static_cast<int16_t>(std::lrint(share * kWhole))}};
 }
 
-// Returns [height, width, channel] with 7 bits of fraction. It goes by stretches of outputs whose
-// inputs are consecutive, so that the inner loop is one of vectors.
-std::vector<int16_t> blend_across(const Image& image, int width) {
-  struct Stretch {
-    int output = 0;  // All count values.
-    int input = 0;
-    int length = 0;
-  };
-  std::vector<Stretch> stretches;
-  std::array<std::vector<int16_t>, 2> shares;
-  for (int output = 0; output < width; ++output) {
-    const Blend blend = blend_of(output, image.size.width, width);
-    const int input = blend.first * kPixelValues;
-    if (stretches.empty() || stretches.back().input + stretches.back().length != input) {
-      stretches.push_back({.output = output * kPixelValues, .input = input});
+// Blends along one row at a time. It goes by stretches of outputs whose inputs are consecutive, so
+// that the inner loop is one of vectors.
+class RowBlender {
+ public:
+  RowBlender(int inputs, int outputs) : line_((inputs + size_t{1}) * kPixelValues) {
+    for (int output = 0; output < outputs; ++output) {
+      const Blend blend = blend_of(output, inputs, outputs);
+      const int input = blend.first * kPixelValues;
+      if (stretches_.empty() || stretches_.back().input + stretches_.back().length != input) {
+        stretches_.push_back({.output = output * kPixelValues, .input = input});
+      }
+      stretches_.back().length += kPixelValues;
+      shares_[0].insert(shares_[0].end(), kPixelValues, blend.shares[0]);
+      shares_[1].insert(shares_[1].end(), kPixelValues, blend.shares[1]);
     }
-    stretches.back().length += kPixelValues;
-    shares[0].insert(shares[0].end(), kPixelValues, blend.shares[0]);
-    shares[1].insert(shares[1].end(), kPixelValues, blend.shares[1]);
   }
 
-  const size_t input_values = static_cast<size_t>(image.size.width) * kPixelValues;
-  const size_t output_values = shares[0].size();
-  std::vector<int16_t> result(image.size.height * output_values);
-  std::vector<int16_t> line(input_values + kPixelValues);  // The last pixel's neighbour is zero.
-  for (int64_t row = 0; row < image.size.height; ++row) {
-    std::copy_n(&image.values[row * input_values], input_values, line.begin());
-    for (const Stretch& stretch : stretches) {
-      const int16_t* input = &line[stretch.input];
-      const int16_t* left = &shares[0][stretch.output];
-      const int16_t* right = &shares[1][stretch.output];
-      int16_t* output = &result[row * output_values + stretch.output];
+  // The results have 7 bits of fraction.
+  void blend_row(const uint8_t* row, std::vector<int16_t>& results) {
+    std::copy_n(row, line_.size() - kPixelValues, line_.begin());
+    for (const Stretch& stretch : stretches_) {
+      const int16_t* input = &line_[stretch.input];
+      const int16_t* left = &shares_[0][stretch.output];
+      const int16_t* right = &shares_[1][stretch.output];
+      int16_t* output = &results[stretch.output];
       for (int index = 0; index < stretch.length; ++index) {
         const int sum = input[index] * left[index] + input[index + kPixelValues] * right[index];
         output[index] = static_cast<int16_t>(sum >> 4);
       }
     }
   }
-  return result;
-}
+
+ private:
+  struct Stretch {
+    int output = 0;  // All count values.
+    int input = 0;
+    int length = 0;
+  };
+
+  std::vector<int16_t> line_;  // With a last pixel of zeros.
+  std::vector<Stretch> stretches_;
+  std::array<std::vector<int16_t>, 2> shares_;
+};
 
 // With OpenCV's roundings.
 Image blend_neighbours(const Image& image, ImageSize size) {
-  const std::vector<int16_t> rows = blend_across(image, size.width);
+  const size_t input_values = static_cast<size_t>(image.size.width) * kPixelValues;
   const size_t row_values = static_cast<size_t>(size.width) * kPixelValues;
+  RowBlender blender(image.size.width, size.width);
+  // The latest even row of the input and the latest odd one, blended along.
+  std::array blended = {std::vector<int16_t>(row_values), std::vector<int16_t>(row_values)};
+  std::array held = {-1, -1};
+  const auto input_row = [&](int row) {
+    if (std::exchange(held[row % 2], row) != row) {
+      blender.blend_row(&image.values[row * input_values], blended[row % 2]);
+    }
+    return blended[row % 2].data();
+  };
   Image result{size, std::vector<uint8_t>(size.pixels() * kPixelValues)};
   for (int row = 0; row < size.height; ++row) {
     const auto [first, shares] = blend_of(row, image.size.height, size.height);
-    const int16_t* above = &rows[first * row_values];
-    const int16_t* below = &rows[std::min(first + 1, image.size.height - 1) * row_values];
+    const int16_t* above = input_row(first);
+    const int16_t* below = input_row(std::min(first + 1, image.size.height - 1));
     uint8_t* output = &result.values[row * row_values];
     for (size_t index = 0; index < row_values; ++index) {
       const auto upper = static_cast<int16_t>(shares[0] * above[index] >> 16);

@@ -90,8 +90,8 @@ Frame ViewReader::prepare(Image image) const {
   if (steps_.keeps_aspect) {
     image = fit_shorter_side(std::move(image), steps_.edge);
     const auto kept = [&](int side) { return round_side(std::floor(side * steps_.kept_share)); };
-    image = fit_shorter_side(take_centre(image, {kept(image.size.width), kept(image.size.height)}),
-                             steps_.edge);
+    image = take_centre(image, {kept(image.size.width), kept(image.size.height)});
+    image = fit_shorter_side(std::move(image), steps_.edge);
   } else {
     const int kept = round_side(steps_.edge * steps_.kept_share);
     image = take_centre(resize_bicubic(image, {steps_.edge, steps_.edge}), {kept, kept});
@@ -125,7 +125,9 @@ std::vector<Frame> ViewReader::read_camera(const Array& array, const std::string
     }
     frames.push_back(prepare(std::move(image)));
   }
-  frames.insert(frames.begin(), history_ - count, Frame(frames.front()));
+  while (std::ssize(frames) < history_) {
+    frames.insert(frames.begin(), Frame(frames.front()));
+  }
   return frames;
 }
 
