@@ -76,7 +76,7 @@ std::string policy_table(const Policy& policy, const PolicyReport& report) {
   };
   if (!report.times.token_ms.empty()) {
     add_row("prefix", report.times.prefix_ms);
-    add_row("a later token", report.times.token_ms);
+    add_row("a token", report.times.token_ms);
   }
   add_row("network", report.times.network_ms);
   add_row("policy", report.times.policy_ms);

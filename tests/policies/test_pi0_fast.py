@@ -2,7 +2,6 @@
 
 import functools
 import json
-import re
 import shutil
 
 import numpy as np
@@ -72,27 +71,26 @@ def test_a_wrong_setting_would_show(reply_to, flags):
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 def test_a_wrong_guess_at_the_opening_leaves_no_trace(reply_to, policy_copy, kernel_sets, device):
-    """The network now goes from "Action" straight to the actions."""
+    """The network now goes from the prefix straight to the actions."""
     kernel_sets(device)
     folder = policy_copy("usual")
     layers = "model.paligemma_with_expert.paligemma.model.language_model.layers."
     down = f"{layers}{BACKBONE.layers - 1}.mlp.down_proj.weight"
 
     def skip_roles(tensors):
-        tensors[down][[2, ACTION_ROLE], 1] = tensors[down][[ACTION_ROLE, 2], 1]
+        tensors[down][[1, ACTION_ROLE], 0] = tensors[down][[ACTION_ROLE, 1], 0]
 
     edit_tensors(folder / "model.safetensors", skip_roles)
     edit_json(
         folder / "config.json", lambda config: config.update(validate_action_token_prefix=False)
     )
-    errors = []
-    # With room for only three tokens, nothing is guessed.
-    for most in (3, 4):
-        with pytest.raises(RuntimeError, match="is no action token") as error:
-            reply_to("unclosed", "--action-tokens", most, folder=folder, device=device)
-        errors.append(json.loads(re.search(r"\[.*\]", str(error.value))[0]))
-    assert errors[0][1] != RECORDS["unclosed"]["tokens"][1]
-    assert errors[1][:3] == errors[0]
+    # With room for fewer tokens, fewer are guessed.
+    short, long = (
+        reply_to("unclosed", "--action-tokens", most, folder=folder, device=device)["action_tokens"]
+        for most in (3, 4)
+    )
+    assert short[0] != RECORDS["unclosed"]["tokens"][0]
+    assert long[:3].tolist() == short.tolist()
 
 
 def test_an_action_tokenizer_in_the_older_layout(reply_to, refusal, policy_copy, tmp_path):
@@ -158,6 +156,6 @@ def test_the_benchmark_times_the_prefix_and_the_tokens(sloop, policy_folder):
     prefix, token, network = (
         report[f"{name}_ms"]["runs"] for name in ("prefix", "token", "network")
     )
-    np.testing.assert_allclose(np.add(prefix, np.multiply(token, 4)), network)
-    # The prefix, one step for all of "Action: ", and one more.
-    assert {op["op"]: op["calls"] for op in report["profile"]}["sample"] == 3
+    np.testing.assert_allclose(np.add(prefix, np.multiply(token, 5)), network)
+    # One step for "Action: " and the token after it, and one more.
+    assert {op["op"]: op["calls"] for op in report["profile"]}["sample"] == 2

@@ -34,16 +34,12 @@ void PaliGemma::observe(const Pass& views, const Tensor& patches, const Pass& pr
   const Tensor features = tower_.forward(views, patches);
   embed(prefix);
   projector_.apply(views, features, residual_.first_rows(features.rows));
-  run_layers(prefix, residual(prefix), 0, BackboneUse::keys_and_values);
-}
-
-void PaliGemma::complete(const Pass& pass, const Tensor& rows) const {
-  run_layers(pass, rows, static_cast<int>(layers_.size()) - 1, BackboneUse::text);
+  run_layers(prefix, BackboneUse::keys_and_values);
 }
 
 void PaliGemma::extend(const Pass& pass) const {
   embed(pass);
-  run_layers(pass, residual(pass), 0, BackboneUse::text);
+  run_layers(pass, BackboneUse::text);
 }
 
 void PaliGemma::embed(const Pass& pass) const {
@@ -52,9 +48,9 @@ void PaliGemma::embed(const Pass& pass) const {
   pass.backend.multiply_add({.input = stream, .factors = text_scale_, .output = stream});
 }
 
-void PaliGemma::run_layers(const Pass& pass, const Tensor& stream, int first,
-                           BackboneUse use) const {
-  for (const BackboneLayer& layer : std::span(layers_).subspan(first)) {
+void PaliGemma::run_layers(const Pass& pass, BackboneUse use) const {
+  const Tensor stream = residual(pass);
+  for (const BackboneLayer& layer : layers_) {
     if (use == BackboneUse::text || &layer != &layers_.back()) {
       layer.attention->forward(pass, stream);
       layer.mlp->forward(pass, stream);

@@ -26,17 +26,14 @@ class PaliGemma {
 
   [[nodiscard]] const Rope& rope() const { return rope_; }
   [[nodiscard]] const Matrix* table() const { return table_; }
-  // What a pass leaves, before the final norm.
+  // What extend() leaves, before the final norm.
   [[nodiscard]] Tensor residual(const Pass& pass) const {
     return residual_.first_rows(pass.batch.shape.rows);
   }
 
-  // Fills the backbone's caches, and leaves the last layer's input. The first rows of `prefix` are
-  // those of `views`.
+  // Fills the backbone's caches. The first rows of `prefix` are those of `views`.
   void observe(const Pass& views, const Tensor& patches, const Pass& prefix) const;
-  // These two need BackboneUse::text. This takes some of those rows through the last layer.
-  void complete(const Pass& pass, const Tensor& rows) const;
-  // Takes tokens that follow the prefix.
+  // Takes tokens through every layer. It needs BackboneUse::text.
   void extend(const Pass& pass) const;
 
  private:
@@ -46,7 +43,7 @@ class PaliGemma {
   };
 
   void embed(const Pass& pass) const;
-  void run_layers(const Pass& pass, const Tensor& stream, int first, BackboneUse use) const;
+  void run_layers(const Pass& pass, BackboneUse use) const;
 
   Siglip tower_;
   Projection projector_;

@@ -6,23 +6,21 @@
 
 namespace sloop {
 
-// It calls nothing but ops. Both passes return logits.
+// It calls nothing but ops.
 class Pi0Fast {
  public:
   Pi0Fast(const PaliGemmaShape& shape, ModelBuilder& builder);
 
-  // `last` has the prefix's last row once more, as a prompt row.
-  [[nodiscard]] Tensor observe(const Pass& views, const Tensor& patches, const Pass& prefix,
-                               const Pass& last) const;
-  // Each row is an output.
+  // Fills the caches.
+  void observe(const Pass& views, const Tensor& patches, const Pass& prefix) const {
+    backbone_.observe(views, patches, prefix);
+  }
+  // Returns the logits of every row.
   [[nodiscard]] Tensor extend(const Pass& pass) const;
 
  private:
-  [[nodiscard]] Tensor read_out(const Pass& pass, const Tensor& rows) const;
-
   PaliGemma backbone_;
   Projection head_;
-  Tensor selected_;
   Tensor logits_;
 };
 

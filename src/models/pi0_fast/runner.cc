@@ -53,35 +53,33 @@ void Pi0FastRunner::load(const LoadProgress& progress) {
   chosen_ = DeviceArray<int32_t>(backend_, kMostStepRows);
 }
 
-int32_t Pi0FastRunner::begin(const NetworkInput& input) {
+void Pi0FastRunner::begin(const NetworkInput& input) {
   views_.upload(input.frames);
   const int rows = prefix_.upload(input.tokens);
-  cached_tokens_ = prefix_.length(static_cast<int>(input.tokens.size()));
-  // The last row is not embedded again, so any token will do.
-  upload_step(std::array{0}, cached_tokens_ - 1);
+  cached_tokens_ = prefix_.length(static_cast<int>(input.tokens.size())) - 1;
   Recording& recording = prefix_recordings_[rows];
   if (!recording) {
     recording = backend_.record([this, rows] {
-      const Batch whole = prefix_.batch(rows);
-      const Batch last = step_batch(RowRole::prompt, 1);
-      const Pass pass{backend_, whole, prefix_.caches(), {}};
-      choose(
-          encoder_.network().observe(views_.pass(), views_.cut_patches(), pass, pass.over(last)));
+      const Batch batch = prefix_.batch(rows);
+      encoder_.network().observe(views_.pass(), views_.cut_patches(),
+                                 {backend_, batch, prefix_.caches(), {}});
     });
   }
   recording();
-  return chosen_.download(1).front();
+  backend_.synchronize();
 }
 
 std::vector<int32_t> Pi0FastRunner::follow(std::span<const int32_t> tokens) {
   const auto rows = static_cast<int>(tokens.size());
-  upload_step(tokens, cached_tokens_);
+  Step step{.segment = {.row_count = rows, .cached_tokens = cached_tokens_}};
+  for (int row = 0; row < rows; ++row) {
+    const int32_t position = cached_tokens_ + row;
+    step.rows.at(row) = {.token = tokens[row], .positions = {position, position, position}};
+  }
+  step_.upload(std::array{step});
   Recording& recording = step_recordings_[rows];
   if (!recording) {
-    recording = backend_.record([this, rows] {
-      const Batch batch = step_batch(RowRole::generated, rows);
-      choose(encoder_.network().extend({backend_, batch, prefix_.caches(), {}}));
-    });
+    recording = backend_.record([this, rows] { launch_step(rows); });
   }
   recording();
   std::vector<int32_t> written = chosen_.download(rows);
@@ -90,26 +88,12 @@ std::vector<int32_t> Pi0FastRunner::follow(std::span<const int32_t> tokens) {
   return written;
 }
 
-void Pi0FastRunner::upload_step(std::span<const int32_t> tokens, int32_t position) {
-  Step step{.segment = {.cached_tokens = position}};
-  for (const int32_t token : tokens) {
-    step.rows.at(step.segment.row_count++) = {.token = token,
-                                              .positions = {position, position, position}};
-    ++position;
-  }
-  step_.upload(std::array{step});
-}
-
-Batch Pi0FastRunner::step_batch(RowRole role, int rows) const {
+void Pi0FastRunner::launch_step(int rows) const {
   Batch batch = prefix_.batch(rows);
-  batch.shape = {.role = role, .rows = rows, .segments = 1, .longest_segment = rows};
+  batch.shape = {.role = RowRole::generated, .rows = rows, .segments = 1, .longest_segment = rows};
   batch.rows = step_.data()->rows.data();
   batch.segments = &step_.data()->segment;
-  return batch;
-}
-
-void Pi0FastRunner::choose(const Tensor& logits) const {
-  backend_.sample({.logits = logits,
+  backend_.sample({.logits = encoder_.network().extend({backend_, batch, prefix_.caches(), {}}),
                    .rows = greedy_.data(),
                    .token_counts = token_counts_.data(),
                    .tokens = chosen_.data()});

@@ -29,10 +29,11 @@ class Pi0FastRunner {
   [[nodiscard]] size_t bytes() const;
   void load(const LoadProgress& progress);
 
-  // Returns the first token.
-  int32_t begin(const NetworkInput& input);
-  // Takes the last token that was written, and any guesses at the next ones, in one step. Returns
-  // what follows it, up to and including the first token that was not guessed.
+  // Caches the prefix, and waits for that. Its last token must then go to follow(): as the last, it
+  // sees the same there, and can share its step with guesses.
+  void begin(const NetworkInput& input);
+  // Takes the last token, and any guesses at the next ones, in one step. Returns what follows it,
+  // up to and including the first token that was not guessed.
   std::vector<int32_t> follow(std::span<const int32_t> tokens);
 
  private:
@@ -43,9 +44,7 @@ class Pi0FastRunner {
   };
 
   [[nodiscard]] Workload sampling_workload() const;
-  void upload_step(std::span<const int32_t> tokens, int32_t position);
-  [[nodiscard]] Batch step_batch(RowRole role, int rows) const;
-  void choose(const Tensor& logits) const;
+  void launch_step(int rows) const;
 
   Backend& backend_;
   PaliGemmaShape shape_;

@@ -33,7 +33,7 @@ struct NetworkOutput {
   std::vector<float> normalized;  // A whole chunk, with any padding.
   // Only where the network writes its actions as text.
   std::vector<int32_t> tokens;
-  double prefix_seconds = 0;             // Until the first of them.
+  double prefix_seconds = 0;             // Before the step that writes the first of them.
   std::optional<std::string> reasoning;  // Of a network that writes some first. It is UTF-8.
 };
 

@@ -1,7 +1,6 @@
 #include "models/policy/prefix.h"
 
 #include <algorithm>
-#include <array>
 #include <numeric>
 #include <utility>
 
@@ -62,7 +61,6 @@ void Prefix::load() {
   page_table_ = DeviceArray<int32_t>(backend_, table);
   rows_ = DeviceArray<Row>(backend_, chunk_rows() + most_rows());
   segments_ = DeviceArray<Segment>(backend_, layout_.chunks.size() + 2);
-  output_row_ = DeviceArray<int32_t>(backend_, 1);
 }
 
 int Prefix::upload(std::span<const int32_t> tokens) {
@@ -97,15 +95,13 @@ int Prefix::upload(std::span<const int32_t> tokens) {
   }
   rows_.upload(rows);
   segments_.upload(segments);
-  output_row_.upload(std::array{used - 1});
   return padded;
 }
 
 Batch Prefix::batch(int rows) const {
-  return {.shape = {.rows = rows, .segments = 2, .longest_segment = rows, .outputs = 1},
+  return {.shape = {.rows = rows, .segments = 2, .longest_segment = rows},
           .rows = rows_.data() + chunk_rows(),
           .segments = segments_.data() + layout_.chunks.size(),
-          .output_rows = output_row_.data(),
           .page_table = page_table_.data(),
           .pages_per_sequence = sequence_pages()};
 }

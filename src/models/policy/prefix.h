@@ -43,7 +43,6 @@ class Prefix {
 
   // Returns the rows with the padding. Each number of them needs a recording of its own.
   int upload(std::span<const int32_t> tokens);
-  // Its one output is the last row before the padding.
   [[nodiscard]] Batch batch(int rows) const;
   [[nodiscard]] Batch chunk(int index) const;
   [[nodiscard]] const Caches& caches() const { return caches_; }
@@ -62,7 +61,6 @@ class Prefix {
   DeviceArray<int32_t> page_table_;
   DeviceArray<Row> rows_;          // The chunks', then the prefix's.
   DeviceArray<Segment> segments_;  // The chunks', the prefix's, and its padding's.
-  DeviceArray<int32_t> output_row_;
 };
 
 }  // namespace sloop

@@ -93,11 +93,9 @@ int used_tokens(const std::string& reply) {
 void add_token_times(const std::string& reply, CallTimes& times) {
   times.action_tokens =
       static_cast<int>(ObservationMessage(reply).observation().array("action_tokens").size());
-  if (times.action_tokens > 1) {
-    times.prefix_ms.push_back(figure_in(reply, "policy_timing/prefix_ms"));
-    times.token_ms.push_back((times.network_ms.back() - times.prefix_ms.back()) /
-                             (times.action_tokens - 1));
-  }
+  times.prefix_ms.push_back(figure_in(reply, "policy_timing/prefix_ms"));
+  times.token_ms.push_back((times.network_ms.back() - times.prefix_ms.back()) /
+                           times.action_tokens);
 }
 
 // The families' tokenizers all have a token for each digit.

@@ -25,8 +25,7 @@ struct CallTimes {
   std::vector<double> network_ms;
   std::vector<double> policy_ms;
   std::vector<double> round_trip_ms;
-  // Only where the network writes more than one token: their number, the time until the first,
-  // and the mean time of the others.
+  // Only where the network writes tokens: their number, the time before any, and the mean of each.
   int action_tokens = 0;
   std::vector<double> prefix_ms;
   std::vector<double> token_ms;

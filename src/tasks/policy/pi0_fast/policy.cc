@@ -81,15 +81,19 @@ class Pi0FastPolicy final : public Policy {
 
  private:
   NetworkOutput run_network(const NetworkInput& input) override {
-    const Stopwatch stopwatch;
-    NetworkOutput output{.tokens = {runner_.begin(input)}};
-    output.prefix_seconds = stopwatch.seconds();
-    std::vector<int32_t>& written = output.tokens;
-    // A trained network always opens in the same words, so one step can check them all.
-    if (!opening_.empty() && written.front() == opening_.front() &&
-        std::ssize(opening_) <= std::min(Pi0FastRunner::kMostStepRows, style_.most_tokens - 1)) {
-      std::ranges::copy(runner_.follow(opening_), std::back_inserter(written));
+    if (input.tokens.empty()) {
+      fail("pi0-FAST needs at least one token to go on from");
     }
+    const Stopwatch stopwatch;
+    runner_.begin(input);
+    NetworkOutput output{.prefix_seconds = stopwatch.seconds()};
+    // A trained network always opens in the same words, so the first step checks them all.
+    std::vector<int32_t> first_step = {input.tokens.back()};
+    first_step.insert(first_step.end(), opening_.begin(), opening_.end());
+    first_step.resize(std::min(
+        {static_cast<int>(first_step.size()), Pi0FastRunner::kMostStepRows, style_.most_tokens}));
+    std::vector<int32_t>& written = output.tokens;
+    written = runner_.follow(first_step);
     while (written.back() != closing_ && std::ssize(written) < style_.most_tokens) {
       written.push_back(runner_.follow(std::span(written).last(1)).front());
     }
