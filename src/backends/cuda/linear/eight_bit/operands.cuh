@@ -176,26 +176,4 @@ class RowScales {
   float held_[kHeld];
 };
 
-// How a product is cut into what one thread block sums at a time.
-struct PatchGrid {
-  __host__ __device__ PatchGrid(const Product& product, int patch_strips, int patch_rows)
-      : across(divide_up(product.weight.strips, patch_strips)),
-        down(divide_up(product.input.rows, patch_rows)) {}
-
-  __host__ __device__ int count() const { return across * down; }
-
-  // A patch's place across and down. Those that run together share a band of input rows, which
-  // then stays in L2.
-  __device__ int2 operator[](int index) const {
-    constexpr int kBandPatches = 8;
-    const int band_first = index / (kBandPatches * across) * kBandPatches;
-    const int band_height = min(kBandPatches, down - band_first);
-    const int in_band = index - band_first * across;
-    return {in_band / band_height, band_first + in_band % band_height};
-  }
-
-  int across;
-  int down;
-};
-
 }  // namespace sloop::cuda::eight_bit

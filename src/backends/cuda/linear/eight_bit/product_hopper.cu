@@ -1,14 +1,15 @@
 // The FP8 product on Hopper. It runs as tiled_hopper.cu does, with stages of two blocks.
 //
 // A policy's products have about 500 rows, and so only a round or a few of patches. The patches
-// come in many shapes, so that those rounds fill the card. A deep matrix with few outputs is also
-// split by columns among the blocks of a cluster, which add up their sums through shared memory.
+// come in many shapes, so that those rounds fill the card.
 
 #include <algorithm>
+#include <utility>
 
 #include "backends/cuda/launch.cuh"
 #include "backends/cuda/linear/eight_bit/operands.cuh"
 #include "backends/cuda/linear/eight_bit/wgmma_fp8.cuh"
+#include "backends/cuda/linear/schedule.cuh"
 #include "backends/cuda/tensor_map.h"
 
 namespace sloop::cuda::eight_bit {
@@ -16,14 +17,17 @@ namespace {
 
 constexpr int kStageColumns = RoundedInput::kColumnMultiple;
 constexpr int kStageBlocks = kStageColumns / kBlockColumns;
-constexpr int kMostSplits = 3;  // The card has no room for a whole round of larger clusters.
+constexpr int kStageGroups = kStageBlocks * kGroupsPerBlock;
+
+using Fp8PartCounts = std::integer_sequence<int, 2, 3, 4, 5>;
 
 // A patch is one strip for each multiplying warp, by some rows of the input.
-template <typename WeightsType, int Warpgroups, int Rows>
+template <typename WeightsType, int Warpgroups, int Rows, bool SplitsColumns = false>
 struct Design {
   using Weights = WeightsType;
   using Tile = typename Weights::Tile;
   static constexpr int kRows = Rows;
+  static constexpr bool kSplitsColumns = SplitsColumns;
   static constexpr int kStrips = Warpgroups * hopper::kWarpgroupSize / kWarpSize;
   static constexpr int kMultipliers = Warpgroups * hopper::kWarpgroupSize;
   // Only whole warpgroups can hand over registers, which two that multiply need.
@@ -49,71 +53,75 @@ struct Pipeline {
   hopper::Barrier emptied[Shape::kStages];
 };
 
-// A thread block's work. The grid is [splits, blocks that take different patches].
+// A thread block's work. If the columns are in parts, it has one part of one patch.
 template <typename Shape>
 struct Work {
-  __device__ explicit Work(const Product& product)
-      : patches(product, Shape::kStrips, Shape::kRows) {
+  __device__ Work(const Product& product, const Schedule& schedule)
+      : patches(product, Shape::kStrips) {
+    const unsigned parts = Shape::kSplitsColumns ? schedule.column_parts : 1;
     const unsigned steps = divide_up(product.weight.blocks, kStageBlocks);
-    first_step = static_cast<int>(blockIdx.x * steps / gridDim.x);
-    end_step = static_cast<int>((blockIdx.x + 1) * steps / gridDim.x);
+    first_patch = static_cast<int>(blockIdx.x / parts);
+    first_step = static_cast<int>(blockIdx.x % parts * steps / parts);
+    end_step = static_cast<int>((blockIdx.x % parts + 1) * steps / parts);
   }
 
-  // Calls visit(first strip, first row).
-  template <typename Visitor>
-  __device__ void for_each_patch(Visitor visit) const {
-    for (int index = static_cast<int>(blockIdx.y); index < patches.count(); index += gridDim.y) {
-      const int2 place = patches[index];
-      visit(place.x * Shape::kStrips, place.y * Shape::kRows);
-    }
-  }
-
-  PatchGrid patches;
+  Patches<Shape::kRows> patches;
+  int first_patch;
   int first_step;
   int end_step;
 };
 
 template <typename Shape>
-__device__ void produce(const Product& product, const ProductMaps& maps,
+__device__ void produce(const Product& product, const ProductMaps& maps, const Schedule& schedule,
                         Pipeline<Shape>& pipeline) {
-  const Work<Shape> work(product);
-  const auto fetch_weights = [&](int stage, int step, int first_strip) {
+  const Work<Shape> work(product, schedule);
+  const auto copy_weights = [&](int stage, Patch patch, int step) {
     pipeline.filled[stage].arrive_expecting(Shape::kStageBytes);
-    hopper::copy_box(shared_address(pipeline.stages[stage].weights), &maps.weights,
-                     {0, step * kStageBlocks * kTilesPerBlock, first_strip},
-                     pipeline.filled[stage]);
+    const uint32_t weights = shared_address(pipeline.stages[stage].weights);
+    const int3 corner = {0, step * kStageBlocks * kTilesPerBlock, patch.first_strip};
+    if (schedule.streams) {
+      hopper::stream_box(weights, &maps.weights, corner, pipeline.filled[stage]);
+    } else {
+      hopper::copy_box(weights, &maps.weights, corner, pipeline.filled[stage]);
+    }
   };
   // The first weights come while the input is still being rounded.
-  int early = min(Shape::kStages, work.end_step - work.first_step);
+  hopper::prefetch_map(&maps.inputs);
+  Patch patch = work.patches[work.first_patch];
+  int early = min(4, work.end_step - work.first_step);
+  static_assert(Shape::kStages >= 4);
   for (int stage = 0; stage < early; ++stage) {
-    fetch_weights(stage, work.first_step + stage,
-                  work.patches[static_cast<int>(blockIdx.y)].x * Shape::kStrips);
+    copy_weights(stage, patch, work.first_step + stage);
   }
   wait_for_earlier_kernels();
 
   hopper::RingCursor cursor;
-  work.for_each_patch([&](int first_strip, int first_row) {
+  for (int index = work.first_patch; index < work.patches.count(); index += gridDim.x) {
+    if (index > work.first_patch) {
+      patch = work.patches[index];
+    }
     for (int step = work.first_step; step < work.end_step; ++step) {
       if (early > 0) {
         --early;
       } else {
         pipeline.emptied[cursor.stage].wait(cursor.parity ^ 1);
-        fetch_weights(cursor.stage, step, first_strip);
+        copy_weights(cursor.stage, patch, step);
       }
       hopper::copy_box(shared_address(pipeline.stages[cursor.stage].inputs), &maps.inputs,
-                       {step * kStageColumns / 2, first_row, 0}, pipeline.filled[cursor.stage]);
+                       {step * kStageColumns / 2, patch.first_row, 0},
+                       pipeline.filled[cursor.stage]);
       cursor.advance(Shape::kStages);
     }
-  });
+  }
 }
 
-// As multiply_tile() of tiled_hopper.cu, for the same tile of both blocks.
-template <typename Weights, int Count>
-__device__ __forceinline__ void multiply_stage_tile(const Weights& weights, const std::byte* bytes,
-                                                    uint32_t (&left)[4][4], uint64_t inputs,
-                                                    float (&sums)[Count]) {
+// As multiply_steps() of tiled_hopper.cu, for the same tile of one block or more.
+template <typename Weights, int Groups, int Count>
+__device__ __forceinline__ void multiply_groups(const Weights& weights, const std::byte* bytes,
+                                                uint32_t (&left)[Groups][4], uint64_t inputs,
+                                                float (&sums)[Count]) {
 #pragma unroll
-  for (int block = 0; block < kStageBlocks; ++block) {
+  for (int block = 0; block < Groups / kGroupsPerBlock; ++block) {
     typename Weights::Tile tile;
     tile.load(bytes + block * tile.kBlockBytes, lane_index());
 #pragma unroll
@@ -122,112 +130,63 @@ __device__ __forceinline__ void multiply_stage_tile(const Weights& weights, cons
     }
   }
 #pragma unroll
-  for (uint32_t(&fours)[4] : left) {
-    hopper::pin_registers(fours);
+  for (int group = 0; group < Groups; ++group) {
+    hopper::pin_registers(left[group]);
   }
   hopper::begin_products();
 #pragma unroll
-  for (int group = 0; group < kStageBlocks * kGroupsPerBlock; ++group) {
+  for (int group = 0; group < Groups; ++group) {
     hopper::multiply_fp8_async(sums, left[group], inputs + 2 * group);
   }
   hopper::commit_products();
   hopper::wait_for_products<1>();
 }
 
-// Of the cluster's threads that have not ended.
-__device__ __forceinline__ void sync_splits() {
-  asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
-}
-
-__device__ __forceinline__ void store_in_split(int split, const float4* place, float4 values) {
-  asm volatile(
-      "{ .reg .b32 remote; mapa.shared::cluster.u32 remote, %0, %1;"
-      " st.shared::cluster.v4.f32 [remote], {%2, %3, %4, %5}; }" ::"r"(shared_address(place)),
-      "r"(split), "f"(values.x), "f"(values.y), "f"(values.z), "f"(values.w)
-      : "memory");
-}
-
-// Lane rows are dealt to the splits in turn. Each gets the others' sums of its own, in the memory
-// of its stages, and finishes them.
 template <typename Shape>
-__device__ void write_split(const Product& product, const StripSums<Shape::kRows>& sums, int strip,
-                            int first_row, Pipeline<Shape>& pipeline) {
-  constexpr int kLaneRows = StripSums<Shape::kRows>::kLaneRows;
-  constexpr int kRowsInFlight = divide_up(kLaneRows, kMostSplits);
-  auto* received = reinterpret_cast<float4(*)[Shape::kMultipliers]>(pipeline.stages);
-  static_assert((kLaneRows + kMostSplits) * sizeof(*received) <= sizeof(pipeline.stages));
-  const int splits = static_cast<int>(gridDim.x);
-  const int own = static_cast<int>(blockIdx.x);
-  const QuadWriter writer(product, strip * kQuadsPerStrip + lane_index() / 4);
-
-  sync_splits();
-  int owner = 0;
-#pragma unroll
-  for (int lane_row = 0; lane_row < kLaneRows; ++lane_row) {
-    store_in_split(owner, &received[lane_row - owner + own][threadIdx.x], sums.quad(lane_row));
-    owner = owner + 1 == splits ? 0 : owner + 1;
-  }
-  sync_splits();
-
-#pragma unroll 1
-  for (int first = own; first < kLaneRows; first += kRowsInFlight * splits) {
-    const auto row_of = [&](int index) {
-      const int lane_row = first + index * splits;
-      return lane_row < kLaneRows ? first_row + sums.row(lane_row) : product.output.rows;
-    };
-    uint2 residuals[kRowsInFlight];
-#pragma unroll
-    for (int index = 0; index < kRowsInFlight; ++index) {
-      residuals[index] = writer.load_residual(row_of(index));
-    }
-#pragma unroll
-    for (int index = 0; index < kRowsInFlight; ++index) {
-      const int lane_row = first + index * splits;
-      float4 total = {};
-#pragma unroll
-      for (int split = 0; split < kMostSplits; ++split) {
-        if (split < splits && lane_row < kLaneRows) {
-          const float4 part = received[lane_row - own + split][threadIdx.x];
-          total = {total.x + part.x, total.y + part.y, total.z + part.z, total.w + part.w};
-        }
-      }
-      writer.write(row_of(index), total, residuals[index]);
-    }
-  }
-}
-
-template <typename Shape, bool Split>
-__device__ void consume(const Product& product, const RoundedInput& input,
+__device__ void consume(const Product& product, const RoundedInput& input, const Schedule& schedule,
                         Pipeline<Shape>& pipeline, int warp) {
-  const Work<Shape> work(product);
+  const Work<Shape> work(product, schedule);
   hopper::RingCursor cursor;
   const auto release = [&](int stage) {
     if (lane_index() == 0) {
       pipeline.emptied[stage].arrive();
     }
   };
-  wait_for_earlier_kernels();
 
-  work.for_each_patch([&](int first_strip, int first_row) {
-    const int strip = first_strip + warp;
-    const typename Shape::Weights weights(product.weight, min(strip, product.weight.strips - 1));
-    const RowScales<Shape::kRows> scales(input, first_row, product.input.rows);
+  for (int index = work.first_patch; index < work.patches.count(); index += gridDim.x) {
+    const Patch patch = work.patches[index];
+    const int strip = min(patch.first_strip + warp, product.weight.strips - 1);
+    // The epilogue would otherwise wait for memory, with the tensor cores idle.
+    if (product.weight.factors != nullptr) {
+      prefetch_to_l2(product.weight.factors + strip * kQuadsPerStrip);
+    }
+    if (product.bias != nullptr) {
+      prefetch_to_l2(product.bias + strip * kStripRows);
+    }
+    const typename Shape::Weights weights(product.weight, strip);
+    wait_for_earlier_kernels();
+    const RowScales<Shape::kRows> scales(input, patch.first_row, product.input.rows);
     StripSums<Shape::kRows> sums;
     hopper::pin_registers(sums.tiles[0]);
     hopper::pin_registers(sums.tiles[1]);
-    uint32_t left[kTilesPerBlock][4][4];
+    // The tallest sums leave registers for one block at a time.
+    constexpr int kGroups = Shape::kRows > 160 ? kGroupsPerBlock : kStageGroups;
+    uint32_t left[kTilesPerBlock][kGroups][4];
     int previous_stage = 0;
 #pragma unroll 1
     for (int step = work.first_step; step < work.end_step; ++step) {
       const auto& stage = pipeline.stages[cursor.stage];
       pipeline.filled[cursor.stage].wait(cursor.parity);
-      const uint64_t inputs = hopper::describe_tile(shared_address(stage.inputs));
-      const std::byte* bytes = stage.weights[warp][0];
-      multiply_stage_tile(weights, bytes, left[0], inputs, sums.tiles[0]);
-      if (step > work.first_step) {
-        release(previous_stage);
+#pragma unroll
+      for (int first = 0; first < kStageGroups; first += kGroups) {
+        const uint64_t inputs = hopper::describe_tile(shared_address(stage.inputs)) + 2 * first;
+        const std::byte* bytes = stage.weights[warp][first / kGroupsPerBlock];
+        multiply_groups(weights, bytes, left[0], inputs, sums.tiles[0]);
+        if (first == 0 && step > work.first_step) {
+          release(previous_stage);
+        }
+        multiply_groups(weights, bytes + Shape::Tile::kTileBytes, left[1], inputs, sums.tiles[1]);
       }
-      multiply_stage_tile(weights, bytes + Shape::Tile::kTileBytes, left[1], inputs, sums.tiles[1]);
       previous_stage = cursor.stage;
       cursor.advance(Shape::kStages);
     }
@@ -237,22 +196,22 @@ __device__ void consume(const Product& product, const RoundedInput& input,
     release(previous_stage);
 
     scales.apply(weights.scales(), sums);
-    if constexpr (Split) {
-      write_split(product, sums, strip, first_row, pipeline);
-    } else {
-      sums.write(product, strip, first_row);
+    if (schedule.column_parts == 1) {
+      sums.write(product, patch.first_strip + warp, patch.first_row);
+    } else if constexpr (Shape::kSplitsColumns) {
+      write_part(product, schedule, sums, patch, warp, Fp8PartCounts());
     }
-  });
+  }
 }
 
 #endif  // SLOOP_HOPPER_CODE
 
-// With `Split`, each cluster takes one patch.
-template <typename Shape, bool Split>
+template <typename Shape>
 __global__ __launch_bounds__(Shape::kThreads,
                              1) void fp8_hopper_kernel(const __grid_constant__ Product product,
                                                        const RoundedInput input,
-                                                       const __grid_constant__ ProductMaps maps) {
+                                                       const __grid_constant__ ProductMaps maps,
+                                                       const __grid_constant__ Schedule schedule) {
 #if SLOOP_HOPPER_CODE
   extern __shared__ __align__(1024) std::byte shared_bytes[];
   auto& pipeline = *reinterpret_cast<Pipeline<Shape>*>(shared_bytes);
@@ -271,20 +230,20 @@ __global__ __launch_bounds__(Shape::kThreads,
       hopper::shrink_registers<40>();
     }
     if (threadIdx.x == Shape::kMultipliers) {
-      produce(product, maps, pipeline);
+      produce(product, maps, schedule, pipeline);
     }
   } else {
     if constexpr (Shape::kMovesRegisters) {
       hopper::grow_registers<232>();
     }
-    consume<Shape, Split>(product, input, pipeline, warp);
+    consume(product, input, schedule, pipeline, warp);
   }
 #endif
 }
 
-template <typename Shape, bool Split>
+template <typename Shape>
 void launch_patches(const Context& context, const Product& product, const RoundedInput& input,
-                    int splits) {
+                    int parts) {
   const PackedMatrix& matrix = product.weight;
   // The copy engine is told of half as many columns, twice as wide.
   const Tensor pairs = {.data = input.codes,
@@ -297,53 +256,63 @@ void launch_patches(const Context& context, const Product& product, const Rounde
       .weights = map_tiles(matrix.data, Shape::Tile::kTileBytes,
                            {.rows = matrix.strips, .tiles = kTilesPerBlock * matrix.blocks},
                            {.rows = Shape::kStrips, .tiles = kStageBlocks * kTilesPerBlock})};
-  const int patches = PatchGrid(product, Shape::kStrips, Shape::kRows).count();
-  launch(context, fp8_hopper_kernel<Shape, Split>,
-         {.grid = dim3(splits, Split ? patches : std::min(patches, context.multiprocessors)),
+  Schedule schedule = {.strips = Shape::kStrips, .column_parts = parts};
+  schedule.streams = product.input.rows <= 1024;
+  schedule.part_sums = reinterpret_cast<uint2*>(context.take_scratch(tiled_scratch_bytes(context)));
+  schedule.counters = context.counters;
+  const int blocks = Patches<Shape::kRows>(product, Shape::kStrips).count() * parts;
+  launch(context, fp8_hopper_kernel<Shape>,
+         {.grid = std::min(blocks, context.multiprocessors),
           .block = Shape::kThreads,
-          .shared_bytes = Shape::kSharedBytes,
-          .cluster = splits},
-         product, input, maps);
+          .shared_bytes = Shape::kSharedBytes},
+         product, input, maps, schedule);
 }
 
-// Finds the patch shape and the number of splits that should take the least time.
+// Finds the patch shape and the number of parts that should take the least time.
 class Chooser {
  public:
   Chooser(const Context& context, const Product& product) : context_(context), product_(product) {}
 
-  template <typename Shape, bool Split = false>
+  template <typename Shape>
   void consider() {
     const int steps = divide_up(product_.weight.blocks, kStageBlocks);
-    for (int splits = Split ? 2 : 1; splits <= std::min(steps, Split ? kMostSplits : 1); ++splits) {
-      const int64_t cost = cycles<Shape>(divide_up(steps, splits), splits);
+    const int patches = Patches<Shape::kRows>(product_, Shape::kStrips).count();
+    const bool splits =
+        Shape::kSplitsColumns && !context_.batch_invariant && product_.ending == Ending::add;
+    const int most_parts = std::min<int>(
+        {static_cast<int>(Fp8PartCounts::size()) + 1, steps, context_.multiprocessors / patches});
+    for (int parts = 1; parts <= (splits ? std::max(most_parts, 1) : 1); ++parts) {
+      const int64_t rounds = divide_up(patches, context_.multiprocessors);
+      const int64_t cost = rounds * cycles<Shape>(divide_up(steps, parts), parts);
       if (cost < least_cost_) {
         least_cost_ = cost;
-        launch_ = launch_patches<Shape, Split>;
-        splits_ = splits;
+        launch_ = launch_patches<Shape>;
+        parts_ = parts;
       }
     }
   }
 
   void launch_cheapest(const RoundedInput& input) const {
-    launch_(context_, product_, input, splits_);
+    launch_(context_, product_, input, parts_);
   }
 
  private:
+  // For one part of one patch, as fitted to an H100. FP8 weights wait for L2 rather than for the
+  // tensor cores, and q4 adds its decoding.
   template <typename Shape>
-  [[nodiscard]] int64_t cycles(int steps, int splits) const {
-    constexpr int kBytesPerCycle = 32;  // From L2 to each multiprocessor, when all ask.
+  static int64_t cycles(int steps, int parts) {
+    constexpr int kBytesPerCycle = 32;
+    constexpr int kDecoding = Shape::Tile::kFormat == WeightFormat::q4 ? 110 * Shape::kStrips : 0;
     const int multiplying = Shape::kStrips * Shape::kRows;
-    const int step = std::max(multiplying, Shape::kStageBytes / kBytesPerCycle);
-    const int ending = 1000 + 2 * multiplying + (splits > 1 ? 6000 + 6 * multiplying : 0);
-    const int blocks = PatchGrid(product_, Shape::kStrips, Shape::kRows).count() * splits;
-    return int64_t{divide_up(blocks, context_.multiprocessors)} * (steps * step + ending);
+    const int step = std::max(multiplying + kDecoding, Shape::kStageBytes / kBytesPerCycle);
+    return int64_t{steps} * step + 16 * Shape::kRows + (parts > 1 ? 3000 + 5 * multiplying : 0);
   }
 
   const Context& context_;
   const Product& product_;
   int64_t least_cost_ = INT64_MAX;
   void (*launch_)(const Context&, const Product&, const RoundedInput&, int) = nullptr;
-  int splits_ = 1;
+  int parts_ = 1;
 };
 
 }  // namespace
@@ -356,15 +325,13 @@ void multiply_on_hopper(const Context& context, const Product& product, const Ro
     chooser.consider<Design<Q4AsFp8Weights, 2, 80>>();
     chooser.consider<Design<Q4AsFp8Weights, 1, 40>>();
   } else {
-    chooser.consider<Design<Fp8Weights, 2, 136>>();
+    chooser.consider<Design<Fp8Weights, 2, 176, /*SplitsColumns=*/true>>();
+    chooser.consider<Design<Fp8Weights, 2, 136, /*SplitsColumns=*/true>>();
     chooser.consider<Design<Fp8Weights, 2, 80>>();
-    chooser.consider<Design<Fp8Weights, 1, 128>>();
+    chooser.consider<Design<Fp8Weights, 1, 128, /*SplitsColumns=*/true>>();
     chooser.consider<Design<Fp8Weights, 1, 96>>();
     chooser.consider<Design<Fp8Weights, 1, 72>>();
     chooser.consider<Design<Fp8Weights, 1, 40>>();
-    if (!context.batch_invariant) {
-      chooser.consider<Design<Fp8Weights, 2, 136>, /*Split=*/true>();
-    }
   }
   chooser.launch_cheapest(input);
 }

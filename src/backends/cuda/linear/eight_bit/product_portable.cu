@@ -4,6 +4,7 @@
 
 #include "backends/cuda/launch.cuh"
 #include "backends/cuda/linear/eight_bit/operands.cuh"
+#include "backends/cuda/linear/tiling.cuh"
 
 namespace sloop::cuda::eight_bit {
 namespace {
@@ -48,17 +49,17 @@ __device__ __forceinline__ void multiply_group([[maybe_unused]] float* sums,
 
 // What is past the matrix or the input repeats its end, and reaches only sums that are dropped.
 template <typename Tile, int Strips, int Rows>
-__device__ void fetch_stage(const Product& product, const RoundedInput& input, int2 corner,
+__device__ void fetch_stage(const Product& product, const RoundedInput& input, Patch patch,
                             int block, int warp, Stage<Tile, Strips, Rows>& stage) {
 #pragma unroll
   for (int first = 0; first < kWarpsDown * Rows; first += kThreads / kRowPieces) {
     const int row = first + static_cast<int>(threadIdx.x) / kRowPieces;
     const int piece = static_cast<int>(threadIdx.x) % kRowPieces;
-    const size_t source_row = min(corner.y + row, product.input.rows - 1);
+    const size_t source_row = min(patch.first_row + row, product.input.rows - 1);
     copy_async(shared_address(stage.inputs) + piece_offset(row, piece),
                input.codes + source_row * input.stride + block * kBlockColumns + 16 * piece);
   }
-  const int strip = min(corner.x + warp, product.weight.strips - 1);
+  const int strip = min(patch.first_strip + warp, product.weight.strips - 1);
   copy_weights_async<Tile, /*Reused=*/true>(shared_address(stage.weights[warp]),
                                             product.weight.block<Tile>(strip, block),
                                             warp < kWarpsAcross * Strips);
@@ -121,8 +122,11 @@ class WarpSums {
                                                     const RowScales<Rows>& scales) const {
     StripSums<Rows> floats;
 #pragma unroll
-    for (int index = 0; index < Rows; ++index) {
-      floats.tiles[index % 2][index / 2] = static_cast<float>(sums_[strip][index % 2][index / 2]);
+    for (int tile = 0; tile < kTilesPerBlock; ++tile) {
+#pragma unroll
+      for (int index = 0; index < Rows / 2; ++index) {
+        floats.tiles[tile][index] = static_cast<float>(sums_[strip][tile][index]);
+      }
     }
     scales.apply(weights_[strip].scales(), floats);
     return floats;
@@ -138,24 +142,23 @@ __global__ __launch_bounds__(kThreads) void portable_kernel(const __grid_constan
   extern __shared__ __align__(1024) std::byte shared_bytes[];
   auto* stages = reinterpret_cast<Stage<typename Weights::Tile, Strips, Rows>*>(shared_bytes);
   const int warp = warp_index();
-  const int2 place =
-      PatchGrid(product, kWarpsAcross * Strips, kWarpsDown * Rows)[static_cast<int>(blockIdx.x)];
-  const int2 corner = {place.x * kWarpsAcross * Strips, place.y * kWarpsDown * Rows};
+  const Patch patch =
+      Patches<kWarpsDown * Rows>(product, kWarpsAcross * Strips)[static_cast<int>(blockIdx.x)];
   const int2 own = {warp % kWarpsAcross * Strips, warp / kWarpsAcross * Rows};
   const int blocks = product.weight.blocks;
   const auto fetch = [&](int block) {
     if (block < blocks) {
-      fetch_stage(product, input, corner, block, warp, stages[block % kStages]);
+      fetch_stage(product, input, patch, block, warp, stages[block % kStages]);
     }
     commit_copies();
   };
 
-  WarpSums<Weights, Strips, Rows> sums(product.weight, corner.x + own.x);
+  WarpSums<Weights, Strips, Rows> sums(product.weight, patch.first_strip + own.x);
   begin_kernel();
   for (int block = 0; block < kStages - 1; ++block) {
     fetch(block);
   }
-  const RowScales<Rows> scales(input, corner.y + own.y, product.input.rows);
+  const RowScales<Rows> scales(input, patch.first_row + own.y, product.input.rows);
 #pragma unroll 1
   for (int block = 0; block < blocks; ++block) {
     wait_for_copies<kStages - 2>();
@@ -164,13 +167,13 @@ __global__ __launch_bounds__(kThreads) void portable_kernel(const __grid_constan
     const auto& stage = stages[block % kStages];
     sums.add_block(stage.weights + own.x, shared_address(stage.inputs) + piece_offset(own.y, 0));
   }
-  sums.write(product, scales, corner.x + own.x, corner.y + own.y);
+  sums.write(product, scales, patch.first_strip + own.x, patch.first_row + own.y);
 }
 
 template <typename Weights, int Strips, int Rows>
 void launch_portable(const Context& context, const Product& product, const RoundedInput& input) {
   launch(context, portable_kernel<Weights, Strips, Rows>,
-         {.grid = PatchGrid(product, kWarpsAcross * Strips, kWarpsDown * Rows).count(),
+         {.grid = Patches<kWarpsDown * Rows>(product, kWarpsAcross * Strips).count(),
           .block = kThreads,
           .shared_bytes = kStages * sizeof(Stage<typename Weights::Tile, Strips, Rows>)},
          product, input);
@@ -179,7 +182,7 @@ void launch_portable(const Context& context, const Product& product, const Round
 // Large patches read shared memory least, but there must be enough of them.
 template <typename Weights>
 void launch_fitting(const Context& context, const Product& product, const RoundedInput& input) {
-  const int large_patches = PatchGrid(product, kWarpsAcross * 2, kWarpsDown * 64).count();
+  const int large_patches = Patches<kWarpsDown * 64>(product, kWarpsAcross * 2).count();
   if (product.input.rows > 64 && large_patches >= context.multiprocessors) {
     launch_portable<Weights, 2, 64>(context, product, input);
   } else {

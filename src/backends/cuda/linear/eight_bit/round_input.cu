@@ -283,7 +283,8 @@ void launch_rounding(const Context& context, const Linear& op, const RoundedInpu
 RoundedInput round_input(const Context& context, const Linear& op) {
   const size_t rows = op.input.rows;
   RoundedInput rounded = {.stride = round_up(op.input.columns, RoundedInput::kColumnMultiple)};
-  rounded.codes = context.take_scratch(rows * (rounded.stride + sizeof(float)));
+  const size_t offset = tiled_scratch_bytes(context);
+  rounded.codes = context.take_scratch(offset + rows * (rounded.stride + sizeof(float))) + offset;
   rounded.scales = reinterpret_cast<float*>(rounded.codes + rows * rounded.stride);
   // A short row is bound by latency, and a long one by how many fit on a multiprocessor.
   if (rounded.stride <= 2048) {
