@@ -10,11 +10,9 @@ namespace sloop {
 std::vector<MatrixSource> planned_bands(MatrixSource source, MatrixUse use, const ModelInfo& info,
                                         const Backend& backend) {
   const bool is_projection = use == MatrixUse::projection || use == MatrixUse::gated_projection;
-  if (is_projection && backend.precision_plan() != nullptr) {
-    backend.precision_plan()->choose(source, info.parameters);
-    if (source.input_rounding.precision != Precision::bf16) {
-      return {std::move(source)};
-    }
+  const PrecisionPlan* plan = backend.precision_plan();
+  if (is_projection && plan != nullptr && plan->choose(source, info.parameters)) {
+    return {std::move(source)};
   }
   std::vector<MatrixSource> bands = resident_bands(std::move(source), use, info.rounding);
   for (MatrixSource& band : bands) {

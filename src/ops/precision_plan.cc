@@ -37,15 +37,24 @@ PrecisionPlan PrecisionPlan::measuring() {
   return plan;
 }
 
-void PrecisionPlan::choose(MatrixSource& source, int64_t parameters) const {
+bool PrecisionPlan::choose(MatrixSource& source, int64_t parameters) const {
   // Such matrices cost no time, and are the ways in and out, where nothing dilutes an error.
   constexpr int64_t kLeastShare = 4000;
   if (precision_ == Precision::bf16 || source.columns > kMostRoundedColumns ||
       kLeastShare * source.rows() * source.columns < parameters) {
-    return;
+    return false;
+  }
+  if (ranges_) {
+    // Where the tensor cores never see 8 bits, q8 is as small as E4M3 and far more exact.
+    const auto range = ranges_->find(matrix_checksum(source));
+    if (range != ranges_->end() && range->second == 0) {
+      source.format = WeightFormat::q8;
+      return true;
+    }
   }
   source.format = precision_ == Precision::fp8 ? WeightFormat::fp8 : WeightFormat::q8;
   source.input_rounding = {.precision = precision_, .least_rows = kLeastRows};
+  return true;
 }
 
 void PrecisionPlan::set_scale(MatrixSource& source, const std::function<float*()>& allocate_float) {

@@ -33,11 +33,11 @@ class PrecisionPlan {
   [[nodiscard]] Precision precision() const { return precision_; }
   [[nodiscard]] bool has_fixed_scales() const { return ranges_.has_value(); }
 
-  // Sets the format and precision of a projection in a network of so many parameters, unless it is
-  // too small to matter. It reads no weights.
-  void choose(MatrixSource& source, int64_t parameters) const;
-  // For a source that was chosen, before it is loaded. `allocate_float` gives back-end memory that
-  // holds a zero, and lasts as long as the matrix.
+  // Sets the format and precision of a projection in a network of so many parameters. Returns
+  // false, and leaves it alone, if it is too small to matter.
+  bool choose(MatrixSource& source, int64_t parameters) const;
+  // For a source that rounds its input, before it is loaded. `allocate_float` gives back-end memory
+  // that holds a zero, and lasts as long as the matrix.
   void set_scale(MatrixSource& source, const std::function<float*()>& allocate_float);
 
   // So far. Fails if an input was not finite.

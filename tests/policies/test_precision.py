@@ -10,8 +10,11 @@ from PIL import Image
 
 from tests.policies.editing import edit_tensors
 from tools.policies.cases import observe
+from tools.policies.common import read_records
 from tools.policies.groot.checkpoints import CASES as GROOT_CASES
 from tools.policies.groot.checkpoints import write_groot
+from tools.policies.pi0_fast.checkpoints import CASES as PI0_FAST_CASES
+from tools.policies.pi0_fast.checkpoints import write_pi0_fast
 from tools.policies.precision import cosine
 from tools.policies.qwen_drive import checkpoints as qwen_drive
 from tools.policies.smolvla.checkpoints import CASES as SMOLVLA_CASES
@@ -23,9 +26,12 @@ ALOHA = ["--preset", "aloha"]
 COMPARED = observe("aloha", call=9)
 
 
-def flattened(observation):
-    images = {f"images/{name}": image for name, image in observation["images"].items()}
-    return images | {key: value for key, value in observation.items() if key != "images"}
+def flattened(observation, prefix=""):
+    flat = {}
+    for key, value in observation.items():
+        name = prefix + key
+        flat |= flattened(value, f"{name}/") if isinstance(value, dict) else {name: value}
+    return flat
 
 
 @pytest.fixture(scope="module")
@@ -112,14 +118,6 @@ def write_qwen_drive(_, folder):
     return qwen_drive.write_checkpoint(folder)
 
 
-def flat_items(observation, prefix=""):
-    for key, value in observation.items():
-        if isinstance(value, dict):
-            yield from flat_items(value, f"{prefix}{key}/")
-        else:
-            yield prefix + key, value
-
-
 @pytest.mark.parametrize(
     ("write", "case"),
     [
@@ -134,7 +132,7 @@ def flat_items(observation, prefix=""):
 def test_other_families_do_too(sloop, serve_policy, kernel_sets, tmp_path, write, case, device):
     kernel_sets(device)
     folder, observation = write(getattr(case, "checkpoint", None), tmp_path), case.observations()[0]
-    np.savez(tmp_path / "one.npz", **dict(flat_items(observation)))
+    np.savez(tmp_path / "one.npz", **flattened(observation))
     scales = tmp_path / "scales.json"
     flags = ["--observations", tmp_path, "--out", scales, "--device", device, "--threads", 1]
     sloop("calibrate", folder, *case.flags, *flags)
@@ -147,6 +145,17 @@ def test_other_families_do_too(sloop, serve_policy, kernel_sets, tmp_path, write
     for rounded in chunk("fp8", "--calibration", scales), chunk("int8"):
         print(f"{write.__name__} on {device}: cosine {cosine(rounded, exact):.5f}")
         assert cosine(rounded, exact) >= 0.995 and not np.array_equal(rounded, exact)
+
+
+def test_pi0_fast_writes_its_tokens_in_8_bits(serve_policy, tmp_path):
+    """Random weights have near ties, and one changes all later tokens: here the eighth."""
+    folder = write_pi0_fast("usual", tmp_path)
+    for precision in "fp8", "int8":
+        with serve_policy(folder, "--precision", precision) as server:
+            reply = server.robot().infer(*PI0_FAST_CASES["closed"].observations())
+        assert (
+            reply["action_tokens"][:5].tolist() == read_records("pi0_fast")["closed"]["tokens"][:5]
+        )
 
 
 def test_scales_that_are_too_small_would_show(actions, scales, tmp_path):
@@ -171,24 +180,20 @@ def test_a_manifest_and_other_ways_of_saving_give_the_same(calibrate, scales, tm
     lines = []
     for call in range(3):
         observation = observe("aloha", call=call)
-        del observation["noise"]
         # The first axis is the fastest of these, and the pickle is never read.
         arrays = {
             key: np.asarray(value, order="F") for key, value in flattened(observation).items()
         }
         with (tmp_path / f"{call}.NPZ").open("wb") as file:
             np.savez_compressed(file, notes=np.array([{}]), **arrays)
-        (tmp_path / "plain").mkdir(exist_ok=True)
-        np.savez(tmp_path / "plain" / str(call), **flattened(observation))
         paths = {name: f"{name} {call} é.png" for name in observation["images"]}
         for name, path in paths.items():
             Image.fromarray(observation["images"][name].transpose(1, 2, 0)).save(tmp_path / path)
-        line = observation | {"images": paths, "state": observation["state"].tolist()}
-        lines.append(json.dumps(line))
+        lines.append(json.dumps(observation | {"images": paths}, default=np.ndarray.tolist))
     (tmp_path / "manifest.jsonl").write_text("\ufeff" + "\r\n\r\n".join(lines))
     (tmp_path / "._0.npz").write_text("what macOS leaves")
 
-    plain = calibrate(tmp_path / "plain").read_text()
+    plain = scales.read_text()
     assert json.loads(plain)["observations"] == 3
     assert calibrate(tmp_path).read_text() == plain
     assert calibrate(tmp_path / "manifest.jsonl").read_text() == plain
@@ -244,12 +249,13 @@ def npy(header):
         ("a.jsonl", b"\n[1]", "a.jsonl, line 2: an observation must be"),
         ("a.jsonl", b'{"images/cam_high": "absent.png"}', "absent.png"),
         ("a.jsonl", b'{"state": [1, 2]}', "has 2 values"),
+        ("a.jsonl", b'{"state": [[1, 2], [3]]}', "unequal lists"),
         ("a.npz", b"text", "a.npz: "),
         ("a.npz", archive_of(b"\x93NUMPY\x01\x00\xff\xff{}"), "NumPy's header"),
         ("a.npz", archive_of(npy("{'descr': '<f8', 'shape': (-1,)}")), "NumPy's header"),
         ("a.npz", archive_of(npy("{'descr': '<f8', 'shape': (2000000000, 9)}")), "do not fill"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_bad_observations_are_refused(calibrate, tmp_path, name, contents, words):
     (tmp_path / name).write_bytes(contents)

@@ -26,7 +26,7 @@ OBSERVATIONS = 8
 
 @contextlib.contextmanager
 def connect(arguments: Sequence[Any]) -> Iterator[Any]:
-    command = [PROGRAM, "serve", "--port", "0", *map(str, arguments)]
+    command = [str(PROGRAM), "serve", "--port", "0", *map(str, arguments)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             line = server.stdout.readline() if server.stdout else ""
@@ -64,8 +64,8 @@ def main(arguments: list[str]) -> None:
         folder = Path(name)
         for index in range(OBSERVATIONS):
             np.savez(folder / str(index), **make_observation(contract, f"calibrate {index}"))
-        scales = folder / "scales.json"
-        command = [PROGRAM, "calibrate", "--observations", folder, "--out", scales, *arguments]
+        scales = str(folder / "scales.json")
+        command = [str(PROGRAM), "calibrate", "--observations", name, "--out", scales, *arguments]
         subprocess.run(command, check=True)
         for label, flags in {
             "fp8, calibrated": ["fp8", "--calibration", scales],

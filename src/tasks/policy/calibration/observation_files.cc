@@ -54,17 +54,35 @@ class ManifestLine {
   }
 
   Field read_numbers(const nlohmann::json& value) {
-    std::string bytes;
-    // A plain value iterates as a list of itself.
-    for (const nlohmann::json& item : value) {
-      if (!item.is_number() && !item.is_boolean()) {
-        return UnreadableField{"a list of other things"};
+    std::vector<int64_t> shape;
+    for (const nlohmann::json* list = &value; list->is_array(); list = &list->front()) {
+      shape.push_back(std::ssize(*list));
+      if (list->empty()) {
+        break;
       }
-      const double number = item.is_boolean() ? (item.get<bool>() ? 1 : 0) : item.get<double>();
-      bytes.append(reinterpret_cast<const char*>(&number), sizeof(number));
     }
-    return Array{.shape = std::vector<int64_t>(value.is_array() ? 1 : 0, std::ssize(value)),
-                 .bytes = observation_.keep(std::move(bytes))};
+    std::string bytes;
+    if (!append_numbers(value, shape, bytes)) {
+      return UnreadableField{"a list of other things, or of unequal lists"};
+    }
+    return Array{.shape = std::move(shape), .bytes = observation_.keep(std::move(bytes))};
+  }
+
+  // As doubles. Returns whether the value is numbers in that shape.
+  static bool append_numbers(const nlohmann::json& value, std::span<const int64_t> shape,
+                             std::string& bytes) {
+    if (!shape.empty()) {
+      return value.is_array() && std::ssize(value) == shape.front() &&
+             std::all_of(value.begin(), value.end(), [&](const nlohmann::json& item) {
+               return append_numbers(item, shape.subspan(1), bytes);
+             });
+    }
+    if (!value.is_number() && !value.is_boolean()) {
+      return false;
+    }
+    const double number = value.is_boolean() ? (value.get<bool>() ? 1 : 0) : value.get<double>();
+    bytes.append(reinterpret_cast<const char*>(&number), sizeof(number));
+    return true;
   }
 
   std::filesystem::path folder_;
