@@ -194,7 +194,7 @@ class QuadWriter {
 
   // Giving the product's ending as a constant leaves the others' code out.
   __device__ QuadWriter(const Product& product, int quad, Ending ending)
-      : product_(product), ending_(ending) {
+      : product_(&product), ending_(ending) {
     const bool gated = ending == Ending::silu_gate || ending == Ending::ramp_gate;
     const int column = (gated ? 2 : 4) * quad;
     first_ = static_cast<std::byte*>(product.output.data) + column * element_bytes();
@@ -225,13 +225,13 @@ class QuadWriter {
   __device__ __forceinline__ void write(int row, float4 sums, uint2 residual) const {
     float4 values = {fmaf(sums.x, units_.x, bias_.x), fmaf(sums.y, units_.y, bias_.y),
                      fmaf(sums.z, units_.z, bias_.z), fmaf(sums.w, units_.w, bias_.w)};
-    const auto ramp = [terms = product_.ramp](float value) { return soft_ramp(value, terms); };
+    const auto ramp = [terms = product_->ramp](float value) { return soft_ramp(value, terms); };
     if (ending_ == Ending::add) {
       const float2 low = unpack_pair(residual.x);
       const float2 high = unpack_pair(residual.y);
       values = add_quads(values, {low.x, low.y, high.x, high.y});
     } else if (ending_ == Ending::ramp ||
-               (ending_ == Ending::floats && is_ramp(product_.epilogue))) {
+               (ending_ == Ending::floats && is_ramp(product_->epilogue))) {
       values = {ramp(values.x), ramp(values.y), ramp(values.z), ramp(values.w)};
     }
     const bool inside = row < rows_;
@@ -257,11 +257,11 @@ class QuadWriter {
     std::byte* result = nullptr;
     asm("mad.wide.s32 %0, %1, %2, %3;"
         : "=l"(result)
-        : "r"(row), "r"(static_cast<int>(product_.output.stride) * element_bytes()), "l"(first_));
+        : "r"(row), "r"(static_cast<int>(product_->output.stride) * element_bytes()), "l"(first_));
     return result;
   }
 
-  const Product& product_;
+  const Product* product_;
   Ending ending_;
   std::byte* first_;  // In row 0.
   int rows_ = 0;      // None, past the last column.

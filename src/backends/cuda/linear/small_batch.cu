@@ -100,25 +100,31 @@ class WeightStream {
 template <typename Config>
 class ResidentInputs {
  public:
-  // Waits for the input.
-  __device__ ResidentInputs(const Product& product, int slice, int slice_blocks, std::byte* memory,
-                            float (*slice_squares)[kSlices])
+  // Waits for the input, and starts its copies.
+  __device__ ResidentInputs(const Product& product, int slice, int slice_blocks, std::byte* memory)
       : memory_(memory) {
-    const bool normalized = product.norm.weight != nullptr;
-    ChunkWeights weights[kLoads];
-    if (normalized) {
-      load_weights(weights, product, slice, 0);
+    if (product.norm.weight != nullptr) {
+      load_weights(product, slice, 0);
     }
-    wait_for_earlier_kernels();
-    copy(product.input, slice, slice_blocks);
-    if (!normalized) {
+    if (product.input.columns % kBlockColumns == 0) {
+      copy_whole_blocks(product.input, slice, slice_blocks);
+    } else {
+      copy_any(product.input, slice, slice_blocks);
+    }
+    commit_copies();
+  }
+
+  __device__ void finish(const Product& product, int slice, int slice_blocks,
+                         float (*slice_squares)[kSlices]) {
+    wait_for_copies<0>();
+    if (product.norm.weight == nullptr) {
       return;
     }
 
     float squares[Config::kRows] = {};
     for (int first = 0; first < slice_blocks; first += kLoads * kBlocksPerLoad) {
       if (first > 0) {
-        load_weights(weights, product, slice, first);
+        load_weights(product, slice, first);
       }
 #pragma unroll
       for (int load = 0; load < kLoads; ++load) {
@@ -128,7 +134,7 @@ class ResidentInputs {
           for (int row = 0; row < Config::kRows; ++row) {
             uint4& chunk = *chunk_at(block, row);
             squares[row] = add_squares(squares[row], chunk);
-            chunk = weights[load].apply(chunk);
+            chunk = weights_[load].apply(chunk);
           }
         }
       }
@@ -157,16 +163,39 @@ class ResidentInputs {
                                     swizzled_offset(row, lane_index() % kChunksPerBlock));
   }
 
-  __device__ static void load_weights(ChunkWeights (&weights)[kLoads], const Product& product,
-                                      int slice, int first_block) {
+  __device__ void load_weights(const Product& product, int slice, int first_block) {
 #pragma unroll
     for (int load = 0; load < kLoads; ++load) {
-      weights[load].load(product.norm, slice_column(slice, first_block + load * kBlocksPerLoad),
-                         product.input.columns);
+      weights_[load].load(product.norm, slice_column(slice, first_block + load * kBlocksPerLoad),
+                          product.input.columns);
     }
   }
 
-  __device__ void copy(const Tensor& input, int slice, int slice_blocks) const {
+  // All that can be is worked out before the wait. Spare rows repeat the last.
+  __device__ void copy_whole_blocks(const Tensor& input, int slice, int slice_blocks) const {
+    const Bf16* source = input.row<Bf16>(0) + slice_column(slice, 0);
+    uint32_t destinations[Config::kRows];
+#pragma unroll
+    for (int row = 0; row < Config::kRows; ++row) {
+      destinations[row] = shared_address(chunk_at(0, row));
+    }
+    int left = slice_blocks - lane_block();
+    asm volatile("" : "+l"(source), "+r"(destinations[0]), "+r"(left));
+    wait_for_earlier_kernels();
+#pragma unroll 1
+    for (; left > 0; left -= kBlocksPerLoad, source += kBlocksPerLoad * kSlices * kBlockColumns) {
+#pragma unroll
+      for (int row = 0; row < Config::kRows; ++row) {
+        const int offset = row == 0 ? 0 : min(row, input.rows - 1) * static_cast<int>(input.stride);
+        copy_async(destinations[row], source + offset);
+        destinations[row] += kBlocksPerLoad * Config::kInputBlockBytes;
+      }
+    }
+  }
+
+  __device__ void copy_any(const Tensor& input, int slice, int slice_blocks) const {
+    wait_for_earlier_kernels();
+#pragma unroll 1
     for (int first = 0; first + lane_block() < slice_blocks; first += kBlocksPerLoad) {
       const int column = slice_column(slice, first);
       const int columns = min(max(input.columns - column, 0), kChunkColumns);
@@ -178,11 +207,10 @@ class ResidentInputs {
                    inside ? columns * static_cast<int>(sizeof(Bf16)) : 0);
       }
     }
-    commit_copies();
-    wait_for_copies<0>();
   }
 
   std::byte* memory_;
+  ChunkWeights weights_[kLoads];
 };
 
 // A warp's slice of each row, over and over, in step with its weights. It takes no norm, and only a
@@ -190,9 +218,8 @@ class ResidentInputs {
 template <typename Config>
 class StreamedInputs {
  public:
-  // Waits for the input.
-  __device__ StreamedInputs(const Product& product, int slice, int slice_blocks, std::byte* memory,
-                            float (* /*slice_squares*/)[kSlices])
+  // Waits for the input, and starts its copies.
+  __device__ StreamedInputs(const Product& product, int slice, int slice_blocks, std::byte* memory)
       : ring_(shared_address(memory)), slice_blocks_(slice_blocks) {
     const Tensor& input = product.input;
     const int chunk = lane_index() % kChunksPerBlock;
@@ -206,6 +233,10 @@ class StreamedInputs {
       fetch();
     }
     commit_copies();
+  }
+
+  __device__ void finish(const Product& /*product*/, int /*slice*/, int /*slice_blocks*/,
+                         float (* /*slice_squares*/)[kSlices]) {
     wait_for_copies<0>();
   }
 
@@ -269,19 +300,24 @@ __global__ __launch_bounds__(kSliceThreads,
   release_next_kernel();
   WeightStream<Config> stream(matrix, share, slice, slice_blocks, shared.rings[slice][0]);
   Inputs inputs(product, slice, slice_blocks,
-                shared_bytes + sizeof(shared) + slice * Config::slice_input_bytes(matrix),
-                shared.squares);
+                shared_bytes + sizeof(shared) + slice * Config::slice_input_bytes(matrix));
+
+  // Each of the first threads finishes one quad of one row of one held strip. The first writer is
+  // made while the input is on its way.
+  const int quad = static_cast<int>(threadIdx.x % kQuadsPerStrip);
+  const int row = static_cast<int>(threadIdx.x / kQuadsPerStrip % kRows);
+  const int held = static_cast<int>(threadIdx.x / kQuadsPerStrip / kRows);
+  const auto make_writer = [&](int first) {
+    return QuadWriter(product, (share.first_strip + first + held) * kQuadsPerStrip + quad);
+  };
+  QuadWriter writer = make_writer(0);
+  inputs.finish(product, slice, slice_blocks, shared.squares);
   // One block ahead of the products, which hides the latency of shared memory.
   Tile upcoming[kTilesPerBlock];
   stream.take(upcoming, inputs);
 
-  // Each of the first threads finishes one quad of one row of one held strip.
-  const int quad = static_cast<int>(threadIdx.x) % kQuadsPerStrip;
-  const int row = static_cast<int>(threadIdx.x) / kQuadsPerStrip % kRows;
-  const int held = static_cast<int>(threadIdx.x) / kQuadsPerStrip / kRows;
   for (int first = 0; first < share.strips; first += Config::kHeldStrips) {
     const int count = min(Config::kHeldStrips, share.strips - first);
-    const QuadWriter writer(product, (share.first_strip + first + held) * kQuadsPerStrip + quad);
     const uint2 residual = held < count ? writer.load_residual(row) : uint2{};
 #pragma unroll 1
     for (int strip = 0; strip < count; ++strip) {
@@ -301,6 +337,7 @@ __global__ __launch_bounds__(kSliceThreads,
       writer.write(row, add_slices(&shared.sums[0][held][row][quad], kStride, factor), residual);
     }
     if (first + count < share.strips) {
+      writer = make_writer(first + count);
       __syncthreads();
     }
   }
