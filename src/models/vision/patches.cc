@@ -1,6 +1,7 @@
 #include "models/vision/patches.h"
 
 #include <algorithm>
+#include <future>
 #include <span>
 
 #include "base/model_files.h"
@@ -42,15 +43,15 @@ void Patches::cut_frame(std::span<const uint8_t> values, ImageSize size) {
 }
 
 void Patches::add_frame(const Image& frame, ImageSize size) {
-  if (frame.size == size) {
-    cut_frame(frame.values, size);
-  } else {
-    cut_frame(resize_bicubic(frame, size).values, size);
-  }
-  const auto bytes = [](const auto& values) { return std::as_bytes(std::span(values)); };
-  const std::array shape = {lines, columns};
-  digest = digest_media({bytes(digest), bytes(shape), bytes(scale.mean), bytes(scale.deviation),
-                         bytes(frames.back())});
+  const Image resized = frame.size == size ? Image() : resize_bicubic(frame, size);
+  const std::span<const uint8_t> values = frame.size == size ? frame.values : resized.values;
+  // Each takes about 2 ms for a megapixel.
+  std::future<void> cutting = std::async(std::launch::async, [&] { cut_frame(values, size); });
+  const auto bytes = [](const auto& part) { return std::as_bytes(std::span(part)); };
+  const std::array shape = {size.height, size.width};
+  digest = digest_media(
+      {bytes(digest), bytes(shape), bytes(scale.mean), bytes(scale.deviation), bytes(values)});
+  cutting.get();
 }
 
 Patches::Place Patches::place_of(int patch) const {
