@@ -88,11 +88,17 @@ class Convolver {
 
   // Starts reading a few rows, so that they cost one trip to L2.
   __device__ void fetch(const DeltaRule& op, const Segment& segment, int first) {
+    const Bf16* row = op.input.row<const Bf16>(segment.first_row + first);
+    fetched_[0][0] = row[query_or_key_.column()];
+    fetched_[0][1] = row[second_column_];
+    if (segment.row_count == 1) {
+      return;
+    }
 #pragma unroll
-    for (int step = 0; step < kBatchRows; ++step) {
-      const int row = segment.first_row + min(first + step, segment.row_count - 1);
-      fetched_[step][0] = op.input.row<const Bf16>(row)[query_or_key_.column()];
-      fetched_[step][1] = op.input.row<const Bf16>(row)[second_column_];
+    for (int step = 1; step < kBatchRows; ++step) {
+      row += first + step < segment.row_count ? op.input.stride : 0;
+      fetched_[step][0] = row[query_or_key_.column()];
+      fetched_[step][1] = row[second_column_];
     }
   }
 
@@ -134,7 +140,7 @@ class Convolver {
   Channel value_;
   int second_column_;
   float norm_weight_;
-  Bf16 fetched_[kBatchRows][2];
+  Bf16 fetched_[kBatchRows][2] = {};
 };
 
 // Four neighbouring lanes share two rows of S. Even lanes answer for the upper, odd for the lower.

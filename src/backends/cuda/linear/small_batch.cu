@@ -114,9 +114,9 @@ class ResidentInputs {
     commit_copies();
   }
 
+  // Once the copies have ended.
   __device__ void finish(const Product& product, int slice, int slice_blocks,
                          float (*slice_squares)[kSlices]) {
-    wait_for_copies<0>();
     if (product.norm.weight == nullptr) {
       return;
     }
@@ -235,11 +235,6 @@ class StreamedInputs {
     commit_copies();
   }
 
-  __device__ void finish(const Product& /*product*/, int /*slice*/, int /*slice_blocks*/,
-                         float (* /*slice_squares*/)[kSlices]) {
-    wait_for_copies<0>();
-  }
-
   // Joins the weights' next group of copies.
   __device__ void fetch() {
     const int chunk = lane_index() % kChunksPerBlock;
@@ -311,10 +306,22 @@ __global__ __launch_bounds__(kSliceThreads,
     return QuadWriter(product, (share.first_strip + first + held) * kQuadsPerStrip + quad);
   };
   QuadWriter writer = make_writer(0);
-  inputs.finish(product, slice, slice_blocks, shared.squares);
   // One block ahead of the products, which hides the latency of shared memory.
   Tile upcoming[kTilesPerBlock];
-  stream.take(upcoming, inputs);
+  if constexpr (Config::kStreamsInput) {
+    wait_for_copies<0>();
+    stream.take(upcoming, inputs);
+  } else if constexpr (kRows == 1 && Tile::kBlockBytes <= Q4Tile::kBlockBytes) {
+    // There are registers to take it during the wait too.
+    stream.take(upcoming, inputs);
+    wait_for_copies<1>();
+    inputs.finish(product, slice, slice_blocks, shared.squares);
+  } else {
+    wait_for_copies<0>();
+    inputs.finish(product, slice, slice_blocks, shared.squares);
+    stream.take(upcoming, inputs);
+  }
+  __syncwarp();
 
   for (int first = 0; first < share.strips; first += Config::kHeldStrips) {
     const int count = min(Config::kHeldStrips, share.strips - first);
