@@ -42,7 +42,7 @@ def error_ratio(serve_policy, checkpoint):
 
 def edit_training(folder, section="data", **settings):
     training = yaml.safe_load((folder / "config.yml").read_text())
-    training[section] = training[section] | settings
+    training[section] = training.get(section, {}) | settings
     (folder / "config.yml").write_text(yaml.dump(training, sort_keys=False))
     return folder
 
@@ -72,6 +72,7 @@ def test_a_wrong_flag_would_show(error_ratio, name, flags):
     "change",
     [
         lambda config: config.update(causal_action_attention_mask=False),
+        lambda config: config.update(noise_scheduler={"num_inference_timesteps": 2}),
         lambda config: config["vision_config"].update(window_size=48),
         lambda config: config["rope_scaling"].update(mrope_section=[4, 4, 4]),
     ],
@@ -160,6 +161,8 @@ def set_config(**settings):
         (None, BASE[:-2], '--embodiment; {}/normalizer_propri.pth has "other_robot", "x2_normal"'),
         (None, BASE[-2:], "--cameras"),
         (None, [*BASE[-2:], "--cameras", "top_view"], 'no camera "top_view"'),
+        (None, [*BASE[-2:], "--cameras", "face_view,face_view"], "named twice"),
+        (lambda folder: edit_training(folder, "task", state_bins=7), BASE, "state_bins two values"),
         (None, [*BASE, "--image-keys", "a,b"], "2 image keys"),
         (None, [*BASE, "--masked-parts", "tail"], 'begins with "tail"'),
         (None, [*BASE, "--delta-columns", "0"], "can only be none"),
@@ -169,7 +172,7 @@ def set_config(**settings):
         (set_config(use_adarms=True), BASE, "use_adarms"),
         (set_config(image_token_id=6), BASE, "not the one from training"),
         (set_config(noise_scheduler={"time_shift": 3}), BASE, "time_shift"),
-        (lambda folder: (folder / "config.yml").unlink(), BASE, "config.yml"),
+        (lambda folder: (folder / "config.yml").unlink(), BASE, "config.yml is missing"),
         (lambda folder: (folder / "normalizer_action.pth").unlink(), BASE, "normalizer_action"),
         (lambda folder: edit_training(folder, rtc_rope_gap=4), BASE, "rtc_rope_gap"),
         (

@@ -251,10 +251,13 @@ Contract resolve_wall_contract(const Setup& setup, const ContractOptions& option
                     .state = setup.statistics.state.first_columns(training.state.width),
                     .actions = setup.statistics.actions.first_columns(training.actions.width),
                     .writes_state = training.writes_state,
-                    .flow = {.horizon = training.horizon},
+                    .flow = {.horizon = training.horizon, .steps = training.steps},
                     .embodiment = setup.statistics.embodiment,
                     .names_parts = true};
   for (const std::string& camera : setup.cameras.names()) {
+    if (std::ranges::count(setup.cameras.names(), camera) > 1) {
+      fail("the camera {} is named twice", printable(camera));
+    }
     const auto place = std::ranges::find(training.cameras, camera) - training.cameras.begin();
     contract.image_keys.push_back(place < std::ssize(training.cameras) ? training.image_keys[place]
                                                                        : camera);

@@ -35,9 +35,16 @@ Settings merge_sections(const Settings& file, const std::string& origin) {
   for (const Settings& section :
        {file.value("data", Settings()), file, file.value("task", Settings())}) {
     for (const auto& item : section.items()) {
-      if (section.is_object() && !item.value().is_null()) {
-        merged[item.key()] = item.value();
+      if (!section.is_object() || item.value().is_null()) {
+        continue;
       }
+      // Versions of the authors' code differ in which place wins for these.
+      const bool is_contested =
+          item.key() == "use_state_string_representation" || item.key() == "state_bins";
+      if (is_contested && merged.value(item.key(), item.value()) != item.value()) {
+        fail("{} gives {} two values; keep the one that the training used", origin, item.key());
+      }
+      merged[item.key()] = item.value();
     }
   }
   return merged;
@@ -96,6 +103,9 @@ void refuse_other_training(const Config& settings, int block) {
 
 Training Training::read(const std::filesystem::path& folder, const Config& config, int block) {
   const std::filesystem::path path = folder / "config.yml";
+  if (!folder.empty() && !std::filesystem::exists(path)) {
+    fail("{} is missing: only that file of the training says what the columns are", path.string());
+  }
   const std::string text =
       folder.empty() ? std::string(kPublishedTraining) : read_text_file(path, kMaxTrainingBytes);
   const Settings merged = merge_sections(parse_yaml(text, path.string()), path);
@@ -106,20 +116,21 @@ Training Training::read(const std::filesystem::path& folder, const Config& confi
   constexpr const char* kEmbodied = "use_embodied_system_prompt_ratio";
   constexpr Config::Range kAreas{1, std::numeric_limits<int>::max()};
   const Config keys = settings.section("key_mappings");
-  Training training{
-      .state = read_layout(merged, settings, "agent_pos_config"),
-      .actions = read_layout(merged, settings, "dof_config"),
-      .horizon = settings.integer("action_horizon_flow", {1, kMostHorizon}, 32),
-      .travel = read_travel((settings.has(kSchedule) ? settings : config).section(kSchedule)),
-      .writes_state = settings.flag("use_state_string_representation", false),
-      .state_bins = settings.integer("state_bins", {2, 1 << 16}, 256),
-      .describes_robot =
-          settings.has(kEmbodied) && merged.at(kEmbodied) != 0 && settings.positive(kEmbodied) > 0,
-      .says_relative = settings.flag("use_relative_action", false),
-      .state_key = keys.has("state") ? keys.text("state") : "state",
-      .long_edges = settings.section("resolution"),
-      .least_pixels = settings.integer("min_pixels", kAreas, 4 * block * block),
-      .most_pixels = settings.integer("max_pixels", kAreas, 16384 * block * block)};
+  const Config schedule = (settings.has(kSchedule) ? settings : config).section(kSchedule);
+  Training training{.state = read_layout(merged, settings, "agent_pos_config"),
+                    .actions = read_layout(merged, settings, "dof_config"),
+                    .horizon = settings.integer("action_horizon_flow", {1, kMostHorizon}, 32),
+                    .travel = read_travel(schedule),
+                    .steps = schedule.integer("num_inference_timesteps", {1, kMostFlowSteps}, 10),
+                    .writes_state = settings.flag("use_state_string_representation", false),
+                    .state_bins = settings.integer("state_bins", {2, 1 << 16}, 256),
+                    .describes_robot = settings.has(kEmbodied) && merged.at(kEmbodied) != 0 &&
+                                       settings.positive(kEmbodied) > 0,
+                    .says_relative = settings.flag("use_relative_action", false),
+                    .state_key = keys.has("state") ? keys.text("state") : "state",
+                    .long_edges = settings.section("resolution"),
+                    .least_pixels = settings.integer("min_pixels", kAreas, 4 * block * block),
+                    .most_pixels = settings.integer("max_pixels", kAreas, 16384 * block * block)};
   if (const Config cameras = keys.section("camera"); !cameras.empty()) {
     for (const auto& item : merged.at("key_mappings").at("camera").items()) {
       training.image_keys.push_back(item.key());

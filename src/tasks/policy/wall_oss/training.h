@@ -34,6 +34,7 @@ struct Training {
   ColumnLayout actions;
   int horizon = 0;
   double travel = 0;  // The flow's last time.
+  int steps = 0;
   bool writes_state = false;
   int state_bins = 0;
   // Whether the system turn describes the robot, and what it then says.
