@@ -16,14 +16,13 @@
 #include "ops/experts.h"
 #include "ops/linear.h"
 #include "ops/logprobs.h"
+#include "ops/patches.h"
 #include "ops/sample.h"
 #include "weights/matrix_source.h"
 
 namespace sloop {
 
 class PrecisionPlan;
-struct CutPatches;
-
 // Memory of one back end, aligned to 256 bytes. It must not outlive the back end.
 using Buffer = std::unique_ptr<std::byte, std::function<void(std::byte*)>>;
 
@@ -120,7 +119,7 @@ class Backend {
   virtual void normalize(const Normalize& op) = 0;
   virtual void gather_rows(const GatherRows& op) = 0;
   virtual void multiply_add(const MultiplyAdd& op) = 0;
-  virtual void cut_patches(const CutPatches& /*op*/) {}
+  virtual void cut_patches(const CutPatches& op) = 0;
   virtual void pool(const Pool& op) = 0;
   virtual void select_outputs(const SelectOutputs& op) = 0;
   virtual void add_bias(const AddBias& op) = 0;

@@ -49,7 +49,8 @@ struct BatchShape {
   int segments = 0;
   int longest_segment = 0;  // For prompt rows, any upper bound will do.
   int outputs = 0;
-  // Of generated rows only. Later rows of a segment may yet be taken back, so a commit must follow.
+  // Later generated rows of a segment may yet be taken back, so a commit must follow. Prompt rows
+  // then leave nothing that a later op reads, like the actions in a step of a flow.
   bool tentative = false;
 
   auto operator<=>(const BatchShape&) const = default;

@@ -86,6 +86,7 @@ class SizedDevice final : public Backend {
   void gather_rows(const GatherRows&) override { unused(); }
   void multiply_add(const MultiplyAdd&) override { unused(); }
   void pool(const Pool&) override { unused(); }
+  void cut_patches(const CutPatches&) override { unused(); }
   void select_outputs(const SelectOutputs&) override { unused(); }
   void add_bias(const AddBias&) override { unused(); }
   void sample(const Sample&) override { unused(); }
