@@ -72,6 +72,16 @@ def test_case_39_an_overlong_item_is_named(several):
     assert np.array_equal(embed(several, TOO_LONG, truncate=True), embed(several, start))
 
 
+def test_a_long_list_keeps_its_order_and_names_its_first_fault(several):
+    texts = [random_words(1 + seed % 5, seed) for seed in range(150)]
+    together = embed(several, texts)
+    for index in (0, 15, 16, 127, 128, 149):
+        assert np.array_equal(together[index], embed(several, texts[index])[0])
+    texts[131] = texts[140] = TOO_LONG
+    with pytest.raises(openai.BadRequestError, match=r"input\[131\] has 302 tokens"):
+        embed(several, texts)
+
+
 def test_prompts_and_token_ids(several, retrieval_model):
     from tokenizers import Tokenizer
 
