@@ -21,8 +21,8 @@ struct InputRounding {
   float scale = 0;
   // A Linear of fewer rows is not rounded. Anything but 0 gives up batch invariance.
   int least_rows = 0;
-  // Null, or a float in back-end memory that is raised to each row's largest magnitude. It needs FP8
-  // with a scale of 0, and becomes NaN if a row holds one.
+  // Null, or a float in back-end memory that is raised to each row's largest magnitude. It needs
+  // FP8 with a scale of 0, and becomes NaN if a row holds one.
   float* largest_seen = nullptr;
 };
 
