@@ -175,6 +175,25 @@ def test_a_video_has_the_reference_s_tokens(count, rate, ending, codec, seeing, 
     )
 
 
+def test_every_protocol_shows_the_model_the_same_video(seeing, tmp_path):
+    path = write_video(tmp_path / "a.mov", [picture(48, 24, seed) for seed in range(4)], 2)
+    encoded = base64.b64encode(path.read_bytes()).decode()
+    text = seeing.chat([say("user", [video(path), ASKING])]).choices[0].message.content
+    assert text != seeing.chat(ASKING["text"]).choices[0].message.content
+
+    block = {"type": "video", "source": {"type": "base64", "data": encoded}}
+    message = Messages(seeing).sdk.messages.create(
+        model="any", messages=[say("user", [block, ASKING])], max_tokens=8
+    )
+    assert message.content[0].text == text
+    parts = [{"type": "input_video", "video_url": encoded}, ASKING | {"type": "input_text"}]
+    response = seeing.client.responses.create(input=[say("user", parts)], max_output_tokens=8)
+    assert response.output_text == text
+    body = {"model": "any", "stream": False, "options": {"num_predict": 8}}
+    turn = say("user", ASKING["text"], videos=[encoded])
+    assert seeing.post("/api/chat", body | {"messages": [turn]})["message"]["content"] == text
+
+
 def test_a_phone_s_video_is_turned_upright(seeing, tmp_path):
     frames = [picture(48, 24, seed) for seed in range(4)]
     lying = write_video(tmp_path / "lying.mov", frames, 2)

@@ -33,12 +33,12 @@ std::string text_of(const Field& block) {
   return (block.is_text() ? block : block["text"]).required_text();
 }
 
-ContentPart read_image(const Field& source) {
+ContentPart read_picture(ContentPart::Kind kind, const Field& source) {
   const std::string type = source["type"].required_text();
   if (type != "base64" && type != "url") {
     refuse_type(source);
   }
-  return {ContentPart::Kind::image, source[type == "url" ? "url" : "data"].required_text()};
+  return {kind, source[type == "url" ? "url" : "data"].required_text()};
 }
 
 void add_line(const Field& text, Content& content) {
@@ -79,7 +79,9 @@ void add_parts(const Field& block, Content& content) {
   if (type == "text") {
     content.push_back({.value = text_of(block)});
   } else if (type == "image") {
-    content.push_back(read_image(block["source"]));
+    content.push_back(read_picture(ContentPart::Kind::image, block["source"]));
+  } else if (type == "video") {
+    content.push_back(read_picture(ContentPart::Kind::video, block["source"]));
   } else if (type == "document") {
     add_document(block, content);
   } else if (type == "search_result") {

@@ -54,12 +54,15 @@ CompletionRequest read_options(const Body& body, const ModelTraits& model) {
   return request;
 }
 
-std::vector<ContentPart> read_content(const Field& text, const Field& images) {
+std::vector<ContentPart> read_content(const Field& message, const char* text) {
   std::vector<ContentPart> content;
-  for (const Field& image : images.items()) {
+  for (const Field& image : message["images"].items()) {
     content.push_back({ContentPart::Kind::image, image.required_text()});
   }
-  content.push_back({.value = text.text().value_or("")});
+  for (const Field& video : message["videos"].items()) {
+    content.push_back({ContentPart::Kind::video, video.required_text()});
+  }
+  content.push_back({.value = message[text].text().value_or("")});
   return content;
 }
 
@@ -86,7 +89,7 @@ Role read_role(const Field& field) {
 
 Message read_message(const Field& field) {
   Message message = {.role = read_role(field["role"]),
-                     .content = read_content(field["content"], field["images"]),
+                     .content = read_content(field, "content"),
                      .reasoning = field["thinking"].text(),
                      .tool_call_id = field["tool_call_id"].text().value_or(""),
                      .name = field["tool_name"].text().value_or("")};
@@ -123,7 +126,7 @@ std::vector<Message> read_prompt(const Field& body, const Tokenizer& tokenizer) 
     }
     messages.front() = text_message(Role::system, std::move(system));
   }
-  messages.push_back({.content = read_content(body["prompt"], body["images"])});
+  messages.push_back({.content = read_content(body, "prompt")});
   return messages;
 }
 

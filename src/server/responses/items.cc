@@ -27,6 +27,9 @@ ContentPart read_part(const Field& part) {
     }
     return {ContentPart::Kind::image, part["image_url"].required_text()};
   }
+  if (type == "input_video") {
+    return {ContentPart::Kind::video, part["video_url"].required_text()};
+  }
   if (type == "input_audio") {
     const Field data = part["audio_url"] ? part["audio_url"] : part["input_audio"]["data"];
     return {ContentPart::Kind::audio, data.required_text()};
