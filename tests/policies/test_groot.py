@@ -123,14 +123,19 @@ def test_the_first_message_states_the_contract(libero):
     assert {key: stated[key] for key in expected} == expected
 
 
-def test_the_preset_and_a_shorter_horizon(serve_policy, groot_folder, libero):
+def test_the_preset_and_a_shorter_horizon(serve_policy, groot_folder, libero, refusal):
     sent = LIBERO.observe()
     observation = sent | {
-        "observation/image": sent["video.wrist_image"],
-        "observation/wrist_image": sent["video.image"],
+        "observation/image": sent["video.image"],
+        "observation/wrist_image": sent["video.wrist_image"],
         "observation/state": np.concatenate([sent[f"state.{key}"] for key in [*POSE, "gripper"]]),
     }
-    with serve_policy(groot_folder("base"), "--preset", "libero", "--action-horizon", 3) as server:
+    # This checkpoint has the wrist first, and the preset has it second.
+    flags = ["--preset", "libero", "--action-horizon", 3]
+    for wrong in ([], ["--image-keys", "video.image,video.wrist_image"]):
+        assert "another order" in refusal(groot_folder("base"), *flags, *wrong)
+    flags += ["--image-keys", "observation/wrist_image,observation/image"]
+    with serve_policy(groot_folder("base"), *flags) as server:
         actions = server.robot().infer(observation)["actions"]
     assert np.array_equal(actions, libero.robot().infer(sent)["actions"][:3])
 

@@ -1,15 +1,47 @@
 #include "tasks/policy/contract.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <set>
 #include <utility>
 
 #include "base/error.h"
+#include "base/json_file.h"
 #include "tasks/policy/sources.h"
 
 namespace sloop {
+namespace {
+
+// Cameras go by position, so an order that the names contradict would give wrong actions.
+void check_camera_order(const std::vector<std::string>& trained,
+                        const std::vector<std::string>& chosen) {
+  std::vector<ptrdiff_t> places;
+  for (const std::string& key : chosen) {
+    if (const auto place = std::ranges::find(trained, key); place != trained.end()) {
+      places.push_back(place - trained.begin());
+    }
+  }
+  const auto wrists = [](const std::vector<std::string>& keys) {
+    std::vector<bool> found;
+    for (const std::string& key : keys) {
+      found.push_back(key.find("wrist") != std::string::npos);
+    }
+    return found;
+  };
+  const bool moves_a_wrist = wrists(trained) != wrists(chosen) &&
+                             std::ranges::is_permutation(wrists(trained), wrists(chosen));
+  if (!std::ranges::is_sorted(places) || moves_a_wrist) {
+    fail("the cameras {} are in another order than the training's, {}; set it with --image-keys",
+         printable(fmt::to_string(fmt::join(chosen, ", "))),
+         printable(fmt::to_string(fmt::join(trained, ", "))));
+  }
+}
+
+}  // namespace
 
 void apply_contract_options(const ContractOptions& options, Contract& contract) {
+  const std::vector<std::string> trained_cameras = contract.image_keys;
   if (options.preset != Preset::none || !options.state_keys.empty()) {
     contract.state_widths.clear();
   }
@@ -28,6 +60,7 @@ void apply_contract_options(const ContractOptions& options, Contract& contract) 
   if (!options.image_keys.empty()) {
     contract.image_keys = options.image_keys;
   }
+  check_camera_order(trained_cameras, contract.image_keys);
   if (!options.state_keys.empty()) {
     contract.state_keys = options.state_keys;
   }
