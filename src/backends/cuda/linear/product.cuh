@@ -301,6 +301,10 @@ struct StripSums {
       }
 #pragma unroll
       for (int eight = 0; eight < Rows / 8; ++eight) {
+        // Unchecked, the assembler hoists so many loads that the sums spill.
+        if (Rows > 64 && eight % 4 == 0) {
+          __syncwarp();
+        }
         uint32_t right[4];
         load_matrices(right, inputs + swizzled_offset((8 * eight + lane % 8) % StoredRows,
                                                       2 * step + lane / 8));
