@@ -272,7 +272,11 @@ def test_nvidias_files_that_cannot_be_followed(refusal, tmp_path, file, keys, va
     ("checkpoint", "flags", "words"),
     [
         ("base", "", f"statistics for: libero_sim, {DROID}"),
-        ("base", "--preset libero --action-horizon 9", "only 8 actions of a chunk were trained"),
+        (
+            "base",
+            "--preset libero --image-keys a,b --action-horizon 9",
+            "only 8 actions of a chunk were trained",
+        ),
         ("base", f"--embodiment {DROID} --overlap real-time", "with relative actions"),
         ("deltas", "--overlap warm-start", "with relative actions"),
         ("flat", "--embodiment libero_sim", "--embodiment names another"),

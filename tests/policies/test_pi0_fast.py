@@ -61,11 +61,8 @@ def test_the_cases_end_in_both_ways():
     assert len(RECORDS["closed"]["tokens"]) < len(RECORDS["unclosed"]["tokens"]) == MOST_WRITTEN
 
 
-@pytest.mark.parametrize(
-    "flags", ["--image-keys observation.images.front,observation.images.wrist", "--early-lerobot"]
-)
-def test_a_wrong_setting_would_show(reply_to, flags):
-    tokens = reply_to("unclosed", *flags.split())["action_tokens"]
+def test_a_wrong_setting_would_show(reply_to):
+    tokens = reply_to("unclosed", "--early-lerobot")["action_tokens"]
     assert tokens.tolist() != RECORDS["unclosed"]["tokens"]
 
 
@@ -100,6 +97,11 @@ def test_an_action_tokenizer_in_the_older_layout(reply_to, refusal, policy_copy,
     assert "with --action-tokenizer" in refusal(folder)
     assert "is no action tokenizer" in refusal(folder, "--action-tokenizer", folder)
     assert_recorded(reply_to("closed", "--action-tokenizer", elsewhere, folder=folder), "closed")
+
+
+def test_swapped_cameras_are_refused(refusal, policy_copy):
+    swapped = "observation.images.front,observation.images.wrist"
+    assert "another order" in refusal(policy_copy("usual"), "--image-keys", swapped)
 
 
 def test_two_names_for_the_action_tokenizer(refusal, policy_copy, tmp_path):

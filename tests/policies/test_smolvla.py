@@ -45,7 +45,6 @@ def test_actions_match(error_ratio, kernel_sets, name, device):
 @pytest.mark.parametrize(
     ("name", "flags"),
     [
-        ("usual", "--image-keys observation.images.front,observation.images.wrist"),
         ("usual", "--flow-steps 9"),
         ("warm_start", ""),
         ("real_time", ""),
@@ -96,6 +95,11 @@ def test_an_option_that_cannot_be_followed(refusal, policy_copy, key, value):
     folder = policy_copy("usual")
     edit_json(folder / "config.json", lambda config: config.update({key: value}))
     assert f"{key} is {json.dumps(value)}, but" in refusal(folder)
+
+
+def test_swapped_cameras_are_refused(refusal, policy_copy):
+    swapped = "observation.images.front,observation.images.wrist"
+    assert "another order" in refusal(policy_copy("usual"), "--image-keys", swapped)
 
 
 def test_a_config_that_crosses_in_other_layers(refusal, policy_copy):

@@ -91,6 +91,10 @@ Contract resolve_pi05_contract(const std::filesystem::path& folder,
     contract.flow.horizon =
         config.integer("action_horizon", {1, kMostHorizon}, contract.flow.horizon);
   }
+  // Commands in use give pi0.5 its cameras in any order, so the training's names are not held to.
+  if (options.preset != Preset::none || !options.image_keys.empty()) {
+    contract.image_keys.clear();
+  }
   apply_contract_options(options, contract);
   check_contract(contract, options);
   return contract;
