@@ -17,7 +17,6 @@ namespace {
 
 constexpr int kStageColumns = RoundedInput::kColumnMultiple;
 constexpr int kStageBlocks = kStageColumns / kBlockColumns;
-constexpr int kStageGroups = kStageBlocks * kGroupsPerBlock;
 
 using Fp8PartCounts = std::integer_sequence<int, 2, 3, 4, 5>;
 
@@ -45,6 +44,8 @@ struct Design {
 };
 
 #if SLOOP_HOPPER_CODE
+
+constexpr int kStageGroups = kStageBlocks * kGroupsPerBlock;
 
 template <typename Shape>
 struct Pipeline {
