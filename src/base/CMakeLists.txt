@@ -4,7 +4,8 @@ find_package(OpenSSL REQUIRED)
 pkg_check_modules(FILE_FORMATS REQUIRED IMPORTED_TARGET yaml-0.1 zlib)
 sloop_library(base
   SOURCES base64.cc gguf_names.cc host.cc json_file.cc mapped_file.cc mapped_pages.cc
-    memory_limit.cc page_sweep.cc size_text.cc tensor.cc work_queue.cc yaml_file.cc zip_archive.cc
+    memory_limit.cc page_sweep.cc printable.cc size_text.cc tensor.cc text_file.cc work_queue.cc
+    yaml_file.cc zip_archive.cc
   LINK fmt::fmt nlohmann_json::nlohmann_json OpenSSL::Crypto Threads::Threads)
 target_link_libraries(sloop_base PRIVATE PkgConfig::FILE_FORMATS)
 # At -O2, g++ leaves the widening loops scalar, and loading waits on them.

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <string>
 
-#include "base/json_file.h"
+#include "base/text_file.h"
 
 namespace sloop {
 

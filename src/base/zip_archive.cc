@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/json_file.h"
+#include "base/printable.h"
 
 namespace sloop {
 namespace {

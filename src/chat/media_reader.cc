@@ -4,8 +4,8 @@
 #include <map>
 
 #include "base/error.h"
-#include "base/json_file.h"
 #include "base/memory_limit.h"
+#include "base/printable.h"
 #include "chat/completion.h"
 
 namespace sloop {

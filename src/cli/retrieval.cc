@@ -7,7 +7,6 @@
 #include <span>
 #include <utility>
 
-#include "base/json_file.h"
 #include "cli/console/console.h"
 #include "cli/loading/task_loading.h"
 #include "server/json.h"

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/json_file.h"
+#include "base/text_file.h"
 #include "chat/messages_json.h"
 #include "cli/commands.h"
 #include "cli/console/console.h"

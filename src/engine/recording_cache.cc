@@ -1,7 +1,5 @@
 #include "engine/recording_cache.h"
 
-#include <algorithm>
-
 namespace sloop {
 
 void RecordingCache::run(const Key& key, const std::function<void()>& work) {
@@ -18,17 +16,7 @@ void RecordingCache::run(const Key& key, const std::function<void()>& work) {
 
 const Recording& RecordingCache::find(const Key& key, const std::function<void()>& work) {
   const bool lasts = key.shape.role == RowRole::generated && !key.shape.tentative;
-  std::map<Key, Entry>& entries = lasts ? lasting_entries_ : recent_entries_;
-  auto entry = entries.find(key);
-  if (entry == entries.end()) {
-    if (!lasts && entries.size() == kRecentCapacity) {
-      const auto last_use = [](const auto& item) { return item.second.last_use; };
-      entries.erase(std::ranges::min_element(entries, {}, last_use));
-    }
-    entry = entries.emplace(key, Entry{.recording = backend_.record(work)}).first;
-  }
-  entry->second.last_use = ++uses_;
-  return entry->second.recording;
+  return (lasts ? lasting_ : recent_).find(backend_, key, work);
 }
 
 }  // namespace sloop

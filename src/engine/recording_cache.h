@@ -4,9 +4,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
-#include <map>
 
 #include "engine/memory_plan.h"
+#include "models/recordings.h"
 #include "ops/backend.h"
 
 namespace sloop {
@@ -36,16 +36,10 @@ class RecordingCache {
   const Recording& find(const Key& key, const std::function<void()>& work);
 
  private:
-  struct Entry {
-    Recording recording;
-    uint64_t last_use = 0;
-  };
-
   Backend& backend_;
   GraphMode mode_;
-  std::map<Key, Entry> recent_entries_;
-  std::map<Key, Entry> lasting_entries_;
-  uint64_t uses_ = 0;
+  Recordings<Key> recent_{kRecentCapacity};
+  Recordings<Key> lasting_{SIZE_MAX};
 };
 
 }  // namespace sloop

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/json_file.h"
+#include "base/text_file.h"
 #include "hub/replies.h"
 
 namespace sloop::hub {
@@ -23,11 +23,11 @@ void back_off(int failures) {
 }
 
 // Empty for the whole file.
-std::string next_range(uint64_t stored_bytes, uint64_t file_bytes) {
-  if (file_bytes - stored_bytes > kMostBytesPerRequest) {
-    return fmt::format("{}-{}", stored_bytes, stored_bytes + kMostBytesPerRequest - 1);
+std::string range_text(uint64_t first, uint64_t end, uint64_t file_bytes) {
+  if (end < file_bytes) {
+    return fmt::format("{}-{}", first, end - 1);
   }
-  return stored_bytes == 0 ? "" : fmt::format("{}-", stored_bytes);
+  return first == 0 ? "" : fmt::format("{}-", first);
 }
 
 template <typename Ask>
@@ -158,7 +158,7 @@ void Client::download_piece(const RemoteFile& file, PartialFile& partial,
   };
   const uint64_t wanted_end = std::min(partial.bytes() + kMostBytesPerRequest, file.bytes);
   const Response response = follow({.url = url_of(file.commit, file.path),
-                                    .range = next_range(partial.bytes(), file.bytes),
+                                    .range = range_text(partial.bytes(), wanted_end, file.bytes),
                                     .receive = receive});
   if (!response.succeeded()) {
     refuse(response, file.commit);

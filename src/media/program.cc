@@ -13,7 +13,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/json_file.h"
+#include "base/printable.h"
 #include "media/image.h"
 
 namespace sloop {

@@ -10,7 +10,6 @@
 #include "base/base64.h"
 #include "base/descriptor.h"
 #include "base/error.h"
-#include "base/json_file.h"
 #include "base/memory_limit.h"
 #include "media/url.h"
 

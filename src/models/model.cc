@@ -7,7 +7,7 @@
 #include <iterator>
 
 #include "base/error.h"
-#include "base/json_file.h"
+#include "base/text_file.h"
 #include "models/blocks/block.h"
 #include "models/config.h"
 #include "models/drafts/dflash.h"

@@ -1,9 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <map>
-#include <utility>
 
 #include "ops/backend.h"
 
@@ -13,26 +14,37 @@ namespace sloop {
 template <typename Key>
 class Recordings {
  public:
-  // A client whose input keeps changing its shape must not fill the memory, so all are dropped when
-  // there would be more than `capacity`.
+  // A client whose input keeps changing its shape must not fill the memory, so past `capacity` the
+  // one that was used longest ago makes room.
   explicit Recordings(size_t capacity = 256) : capacity_(capacity) {}
 
   // `work` is as for Backend::record(), and is looked at only when the key is new.
-  void play(Backend& backend, const Key& key, std::function<void()> work) {
-    auto found = recordings_.find(key);
-    if (found == recordings_.end()) {
-      if (recordings_.size() >= capacity_) {
-        backend.synchronize();
-        recordings_.clear();
+  const Recording& find(Backend& backend, const Key& key, const std::function<void()>& work) {
+    auto entry = entries_.find(key);
+    if (entry == entries_.end()) {
+      if (entries_.size() == capacity_) {
+        const auto last_use = [](const auto& item) { return item.second.last_use; };
+        entries_.erase(std::ranges::min_element(entries_, {}, last_use));
       }
-      found = recordings_.emplace(key, backend.record(std::move(work))).first;
+      entry = entries_.emplace(key, Entry{.recording = backend.record(work)}).first;
     }
-    found->second();
+    entry->second.last_use = ++uses_;
+    return entry->second.recording;
+  }
+
+  void play(Backend& backend, const Key& key, const std::function<void()>& work) {
+    find(backend, key, work)();
   }
 
  private:
+  struct Entry {
+    Recording recording;
+    uint64_t last_use = 0;
+  };
+
   size_t capacity_;
-  std::map<Key, Recording> recordings_;
+  std::map<Key, Entry> entries_;
+  uint64_t uses_ = 0;
 };
 
 }  // namespace sloop

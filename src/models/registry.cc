@@ -2,11 +2,13 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
 
 #include "models/gemma4/gemma4.h"
 #include "models/gemma4/vision_tower.h"
 #include "models/llama/llama.h"
+#include "models/ministral3/ministral3.h"
 #include "models/nemotron_h/nemotron_h.h"
 #include "models/phi3/phi3.h"
 #include "models/qwen2/qwen2.h"
@@ -39,6 +41,12 @@ constexpr std::array kFamilies = {
     Family{"qwen4_exp", build_qwen4_exp, open_qwen_vision},
     Family{"qwen4_exp_text", build_qwen4_exp},
 };
+
+// These attend both ways, and so cannot generate.
+constexpr std::array kBidirectionalFamilies = {
+    Family{"ministral3", build_ministral3},
+    Family{"mistral3", build_ministral3},
+};
 // clang-format on
 
 }  // namespace
@@ -54,6 +62,12 @@ Family find_family(const Config& config) {
   }
   config.refuse("model_type",
                 fmt::format("the known architectures are {}", fmt::join(known, ", ")));
+}
+
+Family find_encoding_family(const Config& config) {
+  const auto* found =
+      std::ranges::find(kBidirectionalFamilies, config.text("model_type", ""), &Family::model_type);
+  return found != kBidirectionalFamilies.end() ? *found : find_family(config);
 }
 
 }  // namespace sloop

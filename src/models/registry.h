@@ -20,4 +20,7 @@ struct Family {
 // Fails, listing the known families, if the config is of none of them.
 Family find_family(const Config& config);
 
+// The same for an embedder or a reranker, whose decoder need not be causal.
+Family find_encoding_family(const Config& config);
+
 }  // namespace sloop

@@ -3,6 +3,7 @@
 #include "base/ascii.h"
 #include "base/error.h"
 #include "base/json_file.h"
+#include "base/printable.h"
 
 namespace sloop::probe {
 namespace {

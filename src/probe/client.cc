@@ -2,6 +2,7 @@
 
 #include "base/ascii.h"
 #include "base/json_file.h"
+#include "base/printable.h"
 #include "probe/question.h"
 
 namespace sloop::probe {

@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "base/ascii.h"
-#include "base/json_file.h"
+#include "base/printable.h"
 #include "probe/answer.h"
 
 namespace sloop::probe {

@@ -8,7 +8,7 @@
 #include <sstream>
 
 #include "base/ascii.h"
-#include "base/json_file.h"
+#include "base/printable.h"
 #include "probe/client.h"
 #include "probe/question.h"
 #include "probe/recall.h"

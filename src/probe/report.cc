@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/json_file.h"
+#include "base/printable.h"
 #include "probe/answer.h"
 
 namespace sloop::probe {

@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "base/ascii.h"
-#include "base/json_file.h"
+#include "base/printable.h"
 #include "server/routes.h"
 
 namespace sloop::server {

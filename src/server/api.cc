@@ -3,8 +3,8 @@
 #include <atomic>
 #include <utility>
 
-#include "base/json_file.h"
 #include "base/memory_limit.h"
+#include "base/printable.h"
 #include "base/work_queue.h"
 #include "server/catalog.h"
 #include "server/openai/requests.h"

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "base/ascii.h"
-#include "base/json_file.h"
+#include "base/printable.h"
 #include "server/served_model.h"
 
 namespace sloop::server {

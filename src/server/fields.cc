@@ -6,7 +6,7 @@
 #include <charconv>
 #include <cmath>
 
-#include "base/json_file.h"
+#include "base/printable.h"
 #include "server/api_error.h"
 #include "text/jinja/json_values.h"
 #include "text/jinja/printing.h"

@@ -4,7 +4,7 @@
 #include <charconv>
 
 #include "base/ascii.h"
-#include "base/json_file.h"
+#include "base/printable.h"
 #include "server/api_error.h"
 #include "text/utf8.h"
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "base/base64.h"
-#include "base/json_file.h"
+#include "base/printable.h"
 #include "text/utf8.h"
 
 namespace sloop::server {

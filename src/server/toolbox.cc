@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "base/json_file.h"
+#include "base/printable.h"
 #include "server/json.h"
 
 namespace sloop::server {

@@ -7,7 +7,7 @@
 #include <numeric>
 #include <utility>
 
-#include "base/json_file.h"
+#include "base/printable.h"
 #include "engine/request_check.h"
 #include "models/bert/bert.h"
 #include "models/pixtral/pixtral.h"

@@ -6,7 +6,6 @@
 
 #include "engine/media_runner.h"
 #include "models/encoders/pooled_decoder.h"
-#include "models/ministral3/ministral3.h"
 #include "tasks/encoder_queue.h"
 
 namespace sloop {
@@ -35,9 +34,7 @@ EncoderModel::EncoderModel(TaskSource source)
 EncoderModel::~EncoderModel() = default;
 
 Encoder<TextEncoder>::Build EncoderModel::headless_decoder() const {
-  const Family decoder = family() == "mistral3" || family() == "ministral3"
-                             ? Family{"ministral3", build_ministral3}
-                             : find_family(source_.config);
+  const Family decoder = find_encoding_family(source_.config);
   return [decoder, &config = source_.config](ModelBuilder& builder) {
     return PooledDecoder::build(decoder, config, builder);
   };

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/gguf_names.h"
+#include "base/text_file.h"
 #include "weights/gguf/checkpoint.h"
 #include "weights/gguf/file.h"
 #include "weights/package/reader.h"

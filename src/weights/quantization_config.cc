@@ -12,6 +12,7 @@
 
 #include "base/ascii.h"
 #include "base/error.h"
+#include "base/json_file.h"
 
 namespace sloop {
 namespace {

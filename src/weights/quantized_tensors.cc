@@ -6,7 +6,7 @@
 #include <cstring>
 #include <string_view>
 
-#include "base/json_file.h"
+#include "base/printable.h"
 #include "weights/lattice/published.h"
 
 namespace sloop {

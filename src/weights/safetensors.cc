@@ -6,6 +6,8 @@
 
 #include "base/error.h"
 #include "base/json_file.h"
+#include "base/printable.h"
+#include "base/text_file.h"
 
 namespace sloop {
 namespace {

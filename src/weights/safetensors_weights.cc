@@ -5,7 +5,7 @@
 #include <cstring>
 #include <utility>
 
-#include "base/json_file.h"
+#include "base/printable.h"
 #include "weights/lattice/published.h"
 #include "weights/quantized_tensors.h"
 

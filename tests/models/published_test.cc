@@ -5,7 +5,7 @@
 #include <sstream>
 
 #include "backends/factory.h"
-#include "base/json_file.h"
+#include "base/text_file.h"
 #include "models/blocks/decoder.h"
 #include "models/blocks/rope.h"
 #include "models/model.h"

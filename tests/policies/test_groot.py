@@ -280,7 +280,7 @@ def test_nvidias_files_that_cannot_be_followed(refusal, tmp_path, file, keys, va
         ("base", f"--embodiment {DROID} --overlap real-time", "with relative actions"),
         ("deltas", "--overlap warm-start", "with relative actions"),
         ("flat", "--embodiment libero_sim", "--embodiment names another"),
-        ("flat", "--early-lerobot", "do not apply to GR00T"),
+        ("flat", "--early-lerobot", "--early-lerobot does not apply to gr00t-n1.7"),
     ],
 )
 def test_flags_that_do_not_fit(refusal, groot_folder, checkpoint, flags, words):

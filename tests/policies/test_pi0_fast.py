@@ -142,9 +142,9 @@ def test_an_option_that_cannot_be_followed(refusal, policy_copy, key, value):
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        ("--overlap warm-start", "need a flow"),
-        ("--flow-steps 2", "need a flow"),
-        ("--discrete-state off", "do not apply to pi0-FAST"),
+        ("--overlap warm-start", "--overlap does not apply"),
+        ("--flow-steps 2", "--flow-steps does not apply"),
+        ("--discrete-state off", "--discrete-state off does not apply"),
     ],
 )
 def test_flags_that_do_not_fit(refusal, policy_folder, flags, words):

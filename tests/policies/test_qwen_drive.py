@@ -91,8 +91,8 @@ def drop_tensor(folder):
     ("change", "flags", "cause"),
     [
         (None, "--planner perception", 'no planner "perception"'),
-        (None, "--overlap warm-start", "moves with the car"),
-        (None, "--preset libero", "no meaning"),
+        (None, "--overlap warm-start", "--overlap does not apply"),
+        (None, "--preset libero", "--preset does not apply"),
         (None, "--cameras face_view", "--cameras"),
         (None, "--image-keys a,b,c", "4 frames of each"),
         (None, "--action-horizon 21", "20 waypoints"),

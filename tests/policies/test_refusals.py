@@ -114,6 +114,7 @@ def test_a_tokenizer_that_is_absent_or_foreign(refusal, policy_copy, tmp_path):
         ("quantiles", "--action-dim 7", "--action-dim is 7, but"),
         ("quantiles", "--delta-columns 0,6", "the relative column 6"),
         ("quantiles", "--executed-actions 3", "only with --overlap"),
+        ("quantiles", "--reasoning off", "does not apply to pi0.5; it is for qwen-drive-1.0"),
     ],
 )
 def test_flags_that_do_not_fit(refusal, policy_folder, name, flags, words):

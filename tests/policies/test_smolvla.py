@@ -136,7 +136,7 @@ def test_statistics_under_the_base_models_names(refusal, policy_copy):
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        ("--discrete-state on", "do not apply to SmolVLA"),
+        ("--discrete-state on", "--discrete-state on does not apply to smolvla"),
         ("--action-tokens 9", "writes its actions as tokens"),
         ("--random-weights", "name the shape smolvla"),
     ],

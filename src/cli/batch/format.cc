@@ -4,7 +4,7 @@
 #include <simdjson.h>
 #include <strings.h>
 
-#include "base/json_file.h"
+#include "base/printable.h"
 #include "engine/store/digest.h"
 #include "server/api.h"
 #include "server/fields.h"

@@ -12,7 +12,7 @@
 
 #include "base/descriptor.h"
 #include "base/error.h"
-#include "base/json_file.h"
+#include "base/text_file.h"
 #include "cli/console/listener.h"
 
 namespace sloop::cli {

@@ -40,11 +40,10 @@ std::vector<std::string> words_to_parse(const CLI::App& app, int count, char** w
       command == "embed" || command == "rerank" || command == "decide" || command == "transcribe";
   std::vector<std::string> parsed;
   bool flags_ended = false;
+  bool value_is_due = false;
   for (int index = 1; index < count; ++index) {
     const std::string word = words[index];
-    const bool is_value =
-        flags_ended || (index > 1 && std::string_view(words[index - 1]).starts_with("--") &&
-                        takes_value(app, command, words[index - 1]));
+    const bool is_value = flags_ended || value_is_due;
     const std::string flag = word.substr(0, word.size() - 1);
     if (!is_value && word.starts_with("--") && word.ends_with('=') &&
         takes_value(app, command, flag)) {
@@ -53,6 +52,7 @@ std::vector<std::string> words_to_parse(const CLI::App& app, int count, char** w
       parsed.push_back(takes_texts && word.starts_with('[') ? word + kGuard : word);
     }
     flags_ended = flags_ended || (word == "--" && !is_value);
+    value_is_due = !is_value && word.starts_with("--") && takes_value(app, command, word);
   }
   return {parsed.rbegin(), parsed.rend()};
 }

@@ -15,19 +15,24 @@ Projection load_inputs(const Layer& layer, const SelfAttentionConfig& config) {
   const std::vector<Module> modules = {layer.module(config.inputs.at(0), geometry.query_width()),
                                        layer.module(config.inputs.at(1), geometry.kv_width()),
                                        layer.module(config.inputs.at(2), geometry.kv_width())};
+  return load_joined(layer, modules, config.key_bias ? "" : modules[1].name);
+}
+
+}  // namespace
+
+Projection load_joined(const Layer& layer, const std::vector<Module>& modules,
+                       const std::string& unbiased) {
   std::vector<float> biases;
   for (const Module& module : modules) {
     const std::vector<float> part =
-        config.key_bias || &module != &modules[1]
-            ? layer.builder.read(module.name + ".bias", {module.rows}, {.deviation = 0.1F})
-            : std::vector<float>(module.rows);
+        module.name == unbiased
+            ? std::vector<float>(module.rows)
+            : layer.builder.read(module.name + ".bias", {module.rows}, {.deviation = 0.1F});
     biases.insert(biases.end(), part.begin(), part.end());
   }
   return {.weight = layer.builder.matrix(modules, layer.hidden),
           .bias = layer.builder.constant(biases)};
 }
-
-}  // namespace
 
 Norm load_layer_norm(ModelBuilder& builder, const std::string& module, int size, float epsilon) {
   // The first BERT checkpoints keep the names that TensorFlow gave them.

@@ -17,6 +17,10 @@ Norm load_layer_norm(ModelBuilder& builder, const std::string& module, int size,
 Projection load_dense(ModelBuilder& builder, const Module& module, int columns,
                       Epilogue epilogue = Epilogue::store);
 
+// Several of the layer's modules as one product. The one named `unbiased` has no bias.
+Projection load_joined(const Layer& layer, const std::vector<Module>& modules,
+                       const std::string& unbiased);
+
 // A table for GatherRows, such as learned positions. It stays F32 and is never quantised.
 Tensor place_table(ModelBuilder& builder, const std::vector<float>& values, int columns);
 // F32 zeros for ops to write, which last while the activations are used for other things.

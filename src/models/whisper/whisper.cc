@@ -9,11 +9,7 @@ CrossAttention::Projections load_cross_attention(const Layer& layer) {
   ModelBuilder& builder = layer.builder;
   const Module keys = layer.module("encoder_attn.k_proj", layer.hidden);
   const Module values = layer.module("encoder_attn.v_proj", layer.hidden);
-  std::vector<float> biases =
-      builder.read(values.name + ".bias", {values.rows}, {.deviation = 0.1F});
-  biases.insert(biases.begin(), keys.rows, 0.0F);
-  return {.context = {.weight = builder.matrix({keys, values}, layer.hidden),
-                      .bias = builder.constant(biases)},
+  return {.context = load_joined(layer, {keys, values}, /*unbiased=*/keys.name),
           .queries =
               load_dense(builder, layer.module("encoder_attn.q_proj", layer.hidden), layer.hidden),
           .output = load_dense(builder, layer.module("encoder_attn.out_proj", layer.hidden),

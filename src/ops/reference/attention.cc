@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "ops/reference/activations.h"
 #include "ops/reference/linear.h"
 
 namespace sloop::reference {
@@ -99,7 +100,7 @@ std::vector<double> attend(const AttentionInputs& op, const AttentionCache& cach
   }
   if (geometry.gated) {
     for (size_t index = 0; index < size; ++index) {
-      output[index] /= 1 + std::exp(-static_cast<double>(input[size + index]));
+      output[index] *= sigmoid(input[size + index]);
     }
   }
   return output;

@@ -4,22 +4,11 @@
 #include <cmath>
 #include <numeric>
 
+#include "ops/reference/activations.h"
 #include "ops/reference/linear.h"
 
 namespace sloop::reference {
 namespace {
-
-double sigmoid(double x) {
-  return 1 / (1 + std::exp(-x));
-}
-
-double silu(double x) {
-  return x * sigmoid(x);
-}
-
-double softplus(double x) {
-  return std::max(x, 0.0) + std::log1p(std::exp(-std::abs(x)));
-}
 
 double dot(std::span<const double> left, std::span<const double> right) {
   return std::inner_product(left.begin(), left.end(), right.begin(), 0.0);

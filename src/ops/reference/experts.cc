@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "ops/reference/activations.h"
 #include "ops/reference/linear.h"
 
 namespace sloop::reference {
@@ -38,7 +39,7 @@ std::vector<Share> share_rows(const ExpertsGeometry& geometry, std::span<const f
     }
     if (geometry.shared_width > 0) {
       shares.back().rows.push_back(row);
-      shares.back().weights.push_back(1 / (1 + std::exp(-double{row_logits[geometry.experts]})));
+      shares.back().weights.push_back(sigmoid(row_logits[geometry.experts]));
     }
   }
   return shares;

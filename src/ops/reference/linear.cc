@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numbers>
 #include <numeric>
 
+#include "ops/reference/activations.h"
 #include "weights/encodings/part_reader.h"
 #include "weights/lattice/rows.h"
 #include "weights/packing.h"
@@ -14,11 +14,6 @@ namespace {
 
 double dot(std::span<const float> weights, const double* input) {
   return std::inner_product(weights.begin(), weights.end(), input, 0.0);
-}
-
-double gelu_tanh(double value) {
-  const double cubic = value + 0.044715 * value * value * value;
-  return value * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * cubic)) / 2;
 }
 
 double largest_magnitude(std::span<const double> values) {
@@ -117,15 +112,15 @@ std::vector<float> linear(const LinearInputs& op, std::span<const int> outputs) 
       if (op.epilogue == Epilogue::add) {
         value += op.residual[row * width + output];
       } else if (op.epilogue == Epilogue::silu_gate) {
-        value = value / (1 + std::exp(-value)) * biased(up_weights, width + output);
+        value = silu(value) * biased(up_weights, width + output);
       } else if (op.epilogue == Epilogue::silu) {
-        value /= 1 + std::exp(-value);
+        value = silu(value);
       } else if (op.epilogue == Epilogue::relu) {
         value = std::max(value, 0.0);
       } else if (op.epilogue == Epilogue::relu_squared) {
         value *= std::max(value, 0.0);
       } else if (op.epilogue == Epilogue::gelu) {
-        value *= (1 + std::erf(value / std::numbers::sqrt2)) / 2;
+        value = gelu(value);
       } else if (op.epilogue == Epilogue::gelu_tanh) {
         value = gelu_tanh(value);
       } else if (op.epilogue == Epilogue::gelu_gate) {

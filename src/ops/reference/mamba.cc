@@ -3,14 +3,11 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ops/reference/activations.h"
 #include "ops/reference/linear.h"
 
 namespace sloop::reference {
 namespace {
-
-double times_sigmoid(double x) {
-  return x / (1 + std::exp(-x));
-}
 
 // One token's x, B and C as the recurrence takes them.
 std::vector<double> filter_token(const MambaGeometry& geometry, const MambaWeights& weights,
@@ -23,15 +20,14 @@ std::vector<double> filter_token(const MambaGeometry& geometry, const MambaWeigh
       sum += static_cast<double>(weights.convolution[channel * width + width - 1 - age]) *
              input[(token - age) * geometry.input_width() + geometry.output_width() + channel];
     }
-    filtered[channel] = times_sigmoid(sum);
+    filtered[channel] = silu(sum);
   }
   return filtered;
 }
 
 double time_step(const MambaWeights& weights, size_t head, double time) {
   time += weights.step_biases[head];
-  return std::max<double>(std::max(time, 0.0) + std::log1p(std::exp(-std::abs(time))),
-                          weights.least_step);
+  return std::max<double>(softplus(time), weights.least_step);
 }
 
 }  // namespace
@@ -60,7 +56,7 @@ std::vector<float> mamba(const MambaGeometry& geometry, const MambaWeights& weig
         entry = decay * entry + step * x[value] * b[index];
         sum += entry * c[index];
       }
-      output[value] = sum * times_sigmoid(z[value]);
+      output[value] = sum * silu(z[value]);
     }
     for (size_t first = 0; first < outputs; first += group_width) {
       Norm norm = weights.output_norm;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numbers>
+#include "ops/reference/activations.h"
 
 namespace sloop::reference {
 namespace {
@@ -12,8 +12,7 @@ double exact_curve(const ApplyCurve& op, double x) {
     return op.bounds.most * std::tanh(x / op.bounds.most);
   }
   const double held = std::clamp<double>(x, op.bounds.least, op.bounds.most);
-  const double inner = std::sqrt(2 / std::numbers::pi) * (held + 0.044715 * held * held * held);
-  return op.curve == Curve::clamp ? held : held * (1 + std::tanh(inner)) / 2;
+  return op.curve == Curve::clamp ? held : gelu_tanh(held);
 }
 
 }  // namespace

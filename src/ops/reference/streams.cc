@@ -4,14 +4,11 @@
 #include <cmath>
 #include <numeric>
 
+#include "ops/reference/activations.h"
 #include "ops/reference/linear.h"
 
 namespace sloop::reference {
 namespace {
-
-double squash(double value) {
-  return 1 / (1 + std::exp(-value));
-}
 
 // Runs of `hidden` values, which take the norm's weights stream after stream.
 template <typename Number>
@@ -57,17 +54,17 @@ StreamRows mix_streams(const MixStreams& op, const MatrixSource* down, const Mat
   for (size_t index = 0; index < lowered.size(); ++index) {
     const double value = lowered[index] / static_cast<double>(count);
     if (index % outputs < rank) {
-      activated.push_back(static_cast<float>(value * squash(value)));
+      activated.push_back(static_cast<float>(value * sigmoid(value)));
     } else {
       rows.gains[index / outputs * count + index % outputs - rank] =
-          static_cast<float>(2 * squash(value));
+          static_cast<float>(2 * sigmoid(value));
     }
   }
   const std::vector<float> gates = whole_product(*up, activated);
   std::vector<double> means(rows.hidden.size());
   for (size_t index = 0; index < gates.size(); ++index) {
     means[hidden_index(index)] +=
-        normalized[index] * squash(gates[index]) / static_cast<double>(count);
+        normalized[index] * sigmoid(gates[index]) / static_cast<double>(count);
   }
   rows.hidden.assign(means.begin(), means.end());
   return rows;
@@ -109,7 +106,7 @@ std::vector<float> add_ngrams(const AddNgrams& op, std::span<const float> input,
           std::sqrt(hidden);
       const double root = std::sqrt(std::max(std::abs(score), 1e-6));
       for (const float value : own.last(hidden)) {
-        values.push_back(value * squash(score == 0 ? 0 : std::copysign(root, score)));
+        values.push_back(value * sigmoid(score == 0 ? 0 : std::copysign(root, score)));
       }
     }
   }
@@ -121,7 +118,7 @@ std::vector<float> add_ngrams(const AddNgrams& op, std::span<const float> input,
     for (size_t tap = op.taps, back = 0; tap > 0 && back <= index; back += op.dilation * width) {
       sum += op.convolution[--tap * width + index % width] * normalized[index - back];
     }
-    result.push_back(static_cast<float>(streams[index] + values[index] + sum * squash(sum)));
+    result.push_back(static_cast<float>(streams[index] + values[index] + sum * sigmoid(sum)));
   }
   return result;
 }

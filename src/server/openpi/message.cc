@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/json_file.h"
+#include "base/printable.h"
 #include "tasks/policy/numpy_field.h"
 
 namespace sloop::server::openpi {

@@ -5,7 +5,7 @@
 #include <random>
 #include <utility>
 
-#include "base/json_file.h"
+#include "base/printable.h"
 #include "media/program.h"
 #include "server/form.h"
 #include "server/openai/replies.h"

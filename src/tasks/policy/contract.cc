@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/json_file.h"
+#include "base/printable.h"
 #include "tasks/policy/sources.h"
 
 namespace sloop {
@@ -109,22 +109,8 @@ void check_contract(const Contract& contract, const ContractOptions& options) {
   if (options.embodiment && contract.embodiment.empty()) {
     fail("--embodiment is for a policy that knows several robots by name");
   }
-  if (!contract.names_parts && !(options.cameras.empty() && options.masked_parts.empty())) {
-    fail("--cameras and --masked-parts are for WALL-OSS");
-  }
-  if (!contract.plans && (options.planner || options.reasons)) {
-    fail("--planner and --reasoning are for Qwen-Drive");
-  }
   if (contract.executed_rows && contract.overlap == Overlap::off) {
     fail("--executed-actions has a meaning only with --overlap");
-  }
-  if (contract.writes_actions && (options.steps || options.overlap != Overlap::off)) {
-    fail("--flow-steps and --overlap need a flow, but this policy writes its actions as tokens");
-  }
-  if (!contract.writes_actions && (options.action_tokenizer || options.most_action_tokens)) {
-    fail(
-        "--action-tokenizer and --action-tokens are for a policy that writes its actions as "
-        "tokens");
   }
 }
 

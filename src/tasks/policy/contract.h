@@ -89,9 +89,7 @@ struct Contract {
   Overlap overlap = Overlap::off;
   std::optional<int> executed_rows;  // Between two calls, unless an observation says.
   ChunkingSettings chunking;
-  std::string embodiment;    // Empty if the family has no such names.
-  bool names_parts = false;  // Its cameras, and its groups of columns.
-  bool plans = false;
+  std::string embodiment;  // Empty if the family has no such names.
 };
 
 // The last two steps of resolving one. They fail, naming the flag that would settle it.

@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/json_file.h"
+#include "base/printable.h"
 #include "models/policy/views.h"
 
 namespace sloop {

@@ -8,7 +8,7 @@
 
 #include "base/ascii.h"
 #include "base/error.h"
-#include "base/json_file.h"
+#include "base/text_file.h"
 #include "tasks/policy/lerobot_processor.h"
 #include "tasks/policy/sources.h"
 

@@ -7,7 +7,7 @@
 
 #include "base/ascii.h"
 #include "base/error.h"
-#include "base/json_file.h"
+#include "base/text_file.h"
 #include "tasks/policy/contract.h"
 #include "weights/safetensors.h"
 

@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/json_file.h"
 #include "base/numeric.h"
+#include "base/printable.h"
 
 namespace sloop {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/json_file.h"
+#include "base/text_file.h"
 #include "tasks/policy/sources.h"
 
 namespace sloop {

@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/json_file.h"
+#include "base/printable.h"
 #include "base/stopwatch.h"
 #include "ops/precision_plan.h"
 #include "tasks/policy/aloha.h"

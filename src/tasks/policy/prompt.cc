@@ -8,6 +8,8 @@
 
 #include "base/ascii.h"
 #include "base/error.h"
+#include "base/printable.h"
+#include "base/text_file.h"
 #include "text/utf8.h"
 
 namespace sloop {

@@ -8,6 +8,7 @@
 
 #include "base/ascii.h"
 #include "base/error.h"
+#include "tasks/policy/family_flags.h"
 #include "tasks/policy/groot/policy.h"
 #include "tasks/policy/pi05/policy.h"
 #include "tasks/policy/pi0_fast/policy.h"
@@ -48,6 +49,11 @@ std::filesystem::path fetch_in_silence(const std::string& name, hub::Parts parts
   return hub::resolve(name, parts, hub::Settings::from_environment(), {});
 }
 
+std::unique_ptr<Policy> open_family(const PolicyFamily& family, PolicySource source) {
+  check_family_flags(family.shape, source.options.contract);
+  return family.open(std::move(source));
+}
+
 }  // namespace
 
 bool is_policy(const ModelFiles& files) {
@@ -78,7 +84,7 @@ std::unique_ptr<Policy> open_policy(std::unique_ptr<Backend> backend, PolicyOpti
     if (!options.random_weights) {
       fail("{} is a built-in shape, which has no weights: add --random-weights", options.model);
     }
-    return family->open({std::move(backend), std::move(options), {}});
+    return open_family(*family, {std::move(backend), std::move(options), {}});
   }
   std::filesystem::path folder = options.fetch(options.model, {.text = true});
   const Config config = read_policy_config(folder);
@@ -92,7 +98,7 @@ std::unique_ptr<Policy> open_policy(std::unique_ptr<Backend> backend, PolicyOpti
     fail("a policy takes its sizes from its weights; for --random-weights, name the shape {}",
          family->shape);
   }
-  return family->open({std::move(backend), std::move(options), std::move(folder)});
+  return open_family(*family, {std::move(backend), std::move(options), std::move(folder)});
 }
 
 }  // namespace sloop

@@ -6,7 +6,7 @@
 
 #include "base/ascii.h"
 #include "base/error.h"
-#include "base/json_file.h"
+#include "base/printable.h"
 
 namespace sloop {
 namespace {

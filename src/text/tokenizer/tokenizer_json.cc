@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/json_file.h"
+#include "base/printable.h"
 #include "text/tokenizer/bpe_tokenizer.h"
 #include "text/tokenizer/nfc.h"
 #include "text/tokenizer/word_piece.h"

@@ -7,7 +7,7 @@
 #include <cmath>
 #include <optional>
 
-#include "base/json_file.h"
+#include "base/printable.h"
 
 namespace sloop::gguf {
 namespace {

@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/json_file.h"
+#include "base/printable.h"
 #include "weights/gguf/architecture.h"
 #include "weights/gguf/gemma4.h"
 #include "weights/gguf/tokenizer.h"

@@ -12,7 +12,7 @@
 #include "base/ascii.h"
 #include "base/error.h"
 #include "base/gguf_names.h"
-#include "base/json_file.h"
+#include "base/printable.h"
 #include "weights/gguf/reader.h"
 
 namespace sloop::gguf {

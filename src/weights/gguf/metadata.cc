@@ -7,7 +7,7 @@
 #include <limits>
 
 #include "base/error.h"
-#include "base/json_file.h"
+#include "base/printable.h"
 #include "weights/gguf/reader.h"
 
 namespace sloop::gguf {

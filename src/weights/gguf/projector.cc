@@ -7,7 +7,7 @@
 
 #include "base/error.h"
 #include "base/gguf_names.h"
-#include "base/json_file.h"
+#include "base/printable.h"
 #include "weights/gguf/architecture.h"
 #include "weights/gguf/config.h"
 #include "weights/gguf/projector_weights.h"

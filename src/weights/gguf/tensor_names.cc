@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "base/error.h"
-#include "base/json_file.h"
+#include "base/printable.h"
 
 namespace sloop::gguf {
 namespace {

@@ -10,7 +10,8 @@
 #include <unordered_set>
 #include <utility>
 
-#include "base/json_file.h"
+#include "base/printable.h"
+#include "base/text_file.h"
 #include "weights/gguf/word_rules.h"
 
 namespace sloop::gguf {

@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "base/json_file.h"
+#include "base/printable.h"
 
 namespace sloop::gguf {
 namespace {

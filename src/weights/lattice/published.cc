@@ -8,7 +8,7 @@
 #include <initializer_list>
 #include <numeric>
 
-#include "base/json_file.h"
+#include "base/printable.h"
 #include "weights/lattice/codebook.h"
 
 namespace sloop::lattice {

@@ -7,7 +7,7 @@
 #include <fstream>
 
 #include "base/error.h"
-#include "base/json_file.h"
+#include "base/printable.h"
 #include "weights/package/manifest.h"
 
 namespace sloop::package {

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/json_file.h"
+#include "base/printable.h"
 #include "weights/package/checksum.h"
 
 namespace sloop::package {

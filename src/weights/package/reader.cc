@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/json_file.h"
 #include "base/mapped_file.h"
+#include "base/printable.h"
 #include "weights/formats/packed.h"
 #include "weights/lattice/published.h"
 #include "weights/package/checksum.h"

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/error.h"
-#include "base/json_file.h"
+#include "base/printable.h"
 #include "base/zip_archive.h"
 #include "tasks/policy/numpy_field.h"
 

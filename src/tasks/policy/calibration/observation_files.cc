@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/json_file.h"
 #include "base/mapped_file.h"
+#include "base/text_file.h"
 #include "media/image.h"
 #include "tasks/policy/calibration/npz.h"
 

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/json_file.h"
+#include "base/printable.h"
 #include "tasks/policy/registry.h"
 
 namespace sloop {

@@ -6,7 +6,7 @@
 
 #include "base/ascii.h"
 #include "base/error.h"
-#include "base/json_file.h"
+#include "base/text_file.h"
 #include "tasks/policy/groot/training.h"
 #include "tasks/policy/sources.h"
 

@@ -6,7 +6,7 @@
 
 #include "base/ascii.h"
 #include "base/error.h"
-#include "base/json_file.h"
+#include "base/printable.h"
 #include "models/groot/runner.h"
 #include "tasks/policy/groot/overlap.h"
 #include "tasks/policy/groot/training.h"
@@ -209,9 +209,6 @@ Training made_up_training(const ContractOptions& options) {
 
 Contract resolve_contract(const Training& training, const NetworkShape& shape,
                           const ContractOptions& options) {
-  if (options.statistics_file || options.early_lerobot || options.writes_state.value_or(false)) {
-    fail("--norm-stats, --early-lerobot and --discrete-state do not apply to GR00T");
-  }
   Contract contract = training.contract;
   apply_contract_options(options, contract);
   check_contract(contract, options);

@@ -4,7 +4,7 @@
 
 #include "base/ascii.h"
 #include "base/error.h"
-#include "base/json_file.h"
+#include "base/printable.h"
 
 namespace sloop::groot {
 

@@ -5,8 +5,8 @@
 #include <string>
 
 #include "base/error.h"
-#include "base/json_file.h"
 #include "base/numeric.h"
+#include "base/text_file.h"
 #include "models/config.h"
 #include "tasks/policy/prompt.h"
 #include "text/utf8.h"

@@ -7,8 +7,9 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/json_file.h"
+#include "base/printable.h"
 #include "base/stopwatch.h"
+#include "base/text_file.h"
 #include "models/pi0_fast/runner.h"
 #include "tasks/policy/frames.h"
 #include "tasks/policy/pi05/task_text.h"
@@ -151,9 +152,6 @@ class Pi0FastPolicy final : public Policy {
 
 Contract resolve_fast_contract(const std::filesystem::path& folder,
                                const ContractOptions& options) {
-  if (options.statistics_file || !options.writes_state.value_or(true)) {
-    fail("--norm-stats and --discrete-state off do not apply to pi0-FAST");
-  }
   Contract contract{
       .tokenizer = kPaliGemmaTokenizer, .writes_actions = true, .flow = {.horizon = 10}};
   if (folder.empty()) {

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/printable.h"
 #include "models/qwen_drive/network.h"
 #include "models/qwen_drive/weights.h"
 #include "models/qwen_vision/processor.h"
@@ -201,21 +202,8 @@ class DrivePolicy final : public Policy {
   qwen_vision::ExpertRunner runner_;
 };
 
-void refuse_robot_flags(const ContractOptions& options) {
-  if (options.overlap != Overlap::off) {
-    fail("--overlap is not implemented for trajectories, whose frame moves with the car");
-  }
-  if (options.preset != Preset::none || options.statistics_file || options.writes_state ||
-      options.delta_columns || options.early_lerobot || options.embodiment) {
-    fail(
-        "--preset, --norm-stats, --discrete-state, --delta-columns, --early-lerobot and "
-        "--embodiment have no meaning for Qwen-Drive");
-  }
-}
-
 Contract resolve_drive_contract(const Config& config, const DriveSetup& setup,
                                 const ContractOptions& options) {
-  refuse_robot_flags(options);
   Contract contract{
       // Those keep the state in doubles, as the four decimals of the poses in the prompt need.
       .conventions = Conventions::openpi,
@@ -233,7 +221,6 @@ Contract resolve_drive_contract(const Config& config, const DriveSetup& setup,
     width += count;
   }
   contract.state = Scaler::identity(width);
-  contract.plans = true;
   apply_contract_options(options, contract);
   if (contract.flow.views != kViews * kFramesOfView) {
     fail("--image-keys must name {} frames of each of {} cameras", kFramesOfView, kViews);

@@ -66,9 +66,6 @@ class SmolVlaPolicy final : public Policy {
 
 Contract resolve_smolvla_contract(const std::filesystem::path& folder,
                                   const ContractOptions& options) {
-  if (options.statistics_file || options.early_lerobot || options.writes_state.value_or(false)) {
-    fail("--norm-stats, --early-lerobot and --discrete-state on do not apply to SmolVLA");
-  }
   Contract contract{.tokenizer = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct",
                     .writes_state = false,
                     .flow = {.most_tokens = 48, .horizon = 50}};

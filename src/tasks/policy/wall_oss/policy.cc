@@ -6,6 +6,8 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/printable.h"
+#include "base/text_file.h"
 #include "models/policy/stack_shape.h"
 #include "models/wall_oss/network.h"
 #include "tasks/policy/frames.h"
@@ -252,8 +254,7 @@ Contract resolve_wall_contract(const Setup& setup, const ContractOptions& option
                     .actions = setup.statistics.actions.first_columns(training.actions.width),
                     .writes_state = training.writes_state,
                     .flow = {.horizon = training.horizon, .steps = training.steps},
-                    .embodiment = setup.statistics.embodiment,
-                    .names_parts = true};
+                    .embodiment = setup.statistics.embodiment};
   for (const std::string& camera : setup.cameras.names()) {
     if (std::ranges::count(setup.cameras.names(), camera) > 1) {
       fail("the camera {} is named twice", printable(camera));
@@ -267,10 +268,8 @@ Contract resolve_wall_contract(const Setup& setup, const ContractOptions& option
     fail("there are {} image keys for the cameras {}; --cameras names one for each",
          contract.image_keys.size(), fmt::join(setup.cameras.names(), ", "));
   }
-  if (!contract.delta_columns.empty() || options.early_lerobot) {
-    fail(
-        "this policy names its relative actions itself, and is not LeRobot's: --delta-columns can "
-        "only be none, and --early-lerobot has no meaning");
+  if (!contract.delta_columns.empty()) {
+    fail("this policy names its relative actions itself, so --delta-columns can only be none");
   }
   check_contract(contract, options);
   contract.flow.most_tokens = std::max(kUsualSequenceTokens - contract.flow.horizon,

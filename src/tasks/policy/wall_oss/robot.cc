@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/json_file.h"
+#include "base/printable.h"
 #include "tasks/policy/rotations.h"
 
 namespace sloop::wall_oss {

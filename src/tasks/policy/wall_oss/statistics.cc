@@ -7,8 +7,9 @@
 #include <map>
 
 #include "base/error.h"
-#include "base/json_file.h"
 #include "base/mapped_file.h"
+#include "base/printable.h"
+#include "base/text_file.h"
 #include "weights/torch_file.h"
 
 namespace sloop::wall_oss {

@@ -7,7 +7,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "base/json_file.h"
+#include "base/printable.h"
+#include "base/text_file.h"
 #include "base/yaml_file.h"
 #include "tasks/policy/contract.h"
 
