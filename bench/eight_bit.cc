@@ -49,7 +49,9 @@ void time_rounded(Backend& backend, const test::LinearShape& shape, int rows, We
 
 void run_precisions(Backend& backend) {
   constexpr int kChunkRows = 4096;
-  backend.reserve_scratch({.limits = {.prompt_rows = kChunkRows}, .widest_input = 17408});
+  backend.reserve_scratch({.limits = {.prompt_rows = kChunkRows},
+                           .widest_input = 17408,
+                           .most_rounded_q4_weights = int64_t{2} * 17408 * 5120});
   for (const test::LinearShape& shape : std::span(test::kLargeShapes).first(4)) {
     for (const Precision precision : {Precision::bf16, Precision::fp8}) {
       time_rounded(backend, shape, kChunkRows, WeightFormat::q4, {.precision = precision});

@@ -198,6 +198,8 @@ def judge_growth(soak: Soak, samples: list[tuple[int, int]]) -> None:
     memory = [statistics.median(size for size, _ in part) for part in (early, late)]
     files = [min(count for _, count in part) for part in (early, late)]
     print(f"resident: {memory[0] / 1e6:.1f} MB, then {memory[1] / 1e6:.1f}")
+    tenths = [samples[len(samples) * tenth // 10][0] for tenth in range(10)]
+    print("resident by tenths:", *(round(size / 1e6) for size in tenths))
     print(f"open files: {files[0]}, then {files[1]}")
     if soak.counts.total() >= 2000 and memory[1] > memory[0] * (1 + MEMORY_SLACK):
         soak.faults.append("the memory grows")

@@ -15,7 +15,7 @@ std::vector<MatrixSource> resident_bands(MatrixSource source, MatrixUse use,
   const std::optional<WeightFormat> rounding =
       use == MatrixUse::experts && info.expert_rounding ? info.expert_rounding : info.rounding;
   std::vector<MatrixSource> bands;
-  if (!rounding && use == MatrixUse::projection) {
+  if (!rounding && is_projection(use) && !source.gated) {
     bands = stored_bands(std::move(source));
   } else {
     source.format = rounding ? matrix_format(*rounding, use) : stored_format(source);
@@ -72,7 +72,7 @@ const Matrix* ModelBuilder::matrix(MatrixSource stack, MatrixUse use, StreamUse 
 
 const Matrix* ModelBuilder::first_rows(const Module& module, int rows, int columns) {
   const MatrixPart whole = source_->matrix(module.weight(), module.rows, columns);
-  return place_guided({.parts = {whole.slice(0, rows)}, .columns = columns}, MatrixUse::projection,
+  return place_guided({.parts = {whole.slice(0, rows)}, .columns = columns}, MatrixUse::head,
                       StreamUse::none);
 }
 

@@ -194,6 +194,7 @@ Model::Model(Backend& backend, const ModelOptions& options)
     info_.drafter->weight_bytes = both.weight_bytes - info_.weight_bytes;
     info_.weight_bytes = both.weight_bytes;
     info_.widest_input = both.widest_input;
+    info_.most_rounded_q4_weights = both.most_rounded_q4_weights;
     info_.caches = both.caches;
     all_expert_bytes = both.expert_bytes;
   }
@@ -257,6 +258,7 @@ std::vector<std::filesystem::path> Model::weight_files() const {
 
 Workload ModelInfo::workload(const BatchLimits& limits) const {
   Workload workload{.limits = limits, .widest_input = widest_input, .vocabulary = vocabulary};
+  workload.most_rounded_q4_weights = most_rounded_q4_weights;
   workload.experts = experts;
   workload.streams = streams;
   for (const CacheGeometry& cache : caches) {

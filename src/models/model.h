@@ -54,7 +54,8 @@ struct ModelInfo {
   int context_tokens = 0;
   // A text of more tokens takes Rope::long_frequencies, from its first token on. 0: none does.
   int rope_switch = 0;
-  int widest_input = 0;  // The most columns of any matrix.
+  int widest_input = 0;                 // The most columns of any matrix.
+  int64_t most_rounded_q4_weights = 0;  // As in Workload.
   size_t weight_bytes = 0;
   size_t step_weight_bytes = 0;  // Those that every step reads.
   size_t expert_bytes = 0;       // Those of routed experts, of which a step reads the chosen ones.

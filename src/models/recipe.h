@@ -10,13 +10,25 @@ namespace sloop {
 
 enum class MatrixUse : uint8_t {
   projection,
+  mixer_input,       // The projection that gives queries, keys and values, or their like.
   gated_projection,  // Gate rows, then up rows.
+  head,
   router,
   stream_gate,  // Of a MixStreams, which takes neither bands nor lattice weights.
   experts,      // A stack of routed experts, of which a step reads only some.
   embedding,
   tied_embedding,  // The head too.
 };
+
+constexpr bool is_projection(MatrixUse use) {
+  return use == MatrixUse::projection || use == MatrixUse::mixer_input ||
+         use == MatrixUse::gated_projection || use == MatrixUse::head;
+}
+
+// With a mixer's input too, FP8 would add more than a quarter to the KL divergence of q4.
+constexpr bool takes_fp8_prompts(MatrixUse use) {
+  return use == MatrixUse::projection || use == MatrixUse::gated_projection;
+}
 
 // Small models lose the most to 4 bits, and have the least memory to save.
 constexpr WeightFormat automatic_format(int64_t parameters) {
@@ -37,8 +49,7 @@ constexpr WeightFormat matrix_format(WeightFormat model_format, MatrixUse use) {
 // Beside routed experts the other matrices are a small part of a model, and some of them are read
 // by fused kernels that rotate no input.
 constexpr bool takes_lattice(MatrixUse use, bool model_has_experts) {
-  const bool is_projection = use == MatrixUse::projection || use == MatrixUse::gated_projection;
-  return use == MatrixUse::experts || (is_projection && !model_has_experts);
+  return use == MatrixUse::experts || (is_projection(use) && !model_has_experts);
 }
 
 }  // namespace sloop

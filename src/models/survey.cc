@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "models/planned_bands.h"
+#include "weights/formats/whole_rows.h"
 
 namespace sloop {
 
@@ -55,7 +56,11 @@ ModelInfo Survey::summarize(std::optional<WeightFormat> format, bool fp8_prefill
       } else if (use != MatrixUse::embedding) {
         info.step_weight_bytes += bytes;
       }
-      info.format_weights[band.format] += int64_t{band.rows()} * band.columns;
+      const int64_t weights = int64_t{band.rows()} * band.columns;
+      info.format_weights[band.format] += weights;
+      if (rounds_q4_to_fp8(band.format, band.input_rounding)) {
+        info.most_rounded_q4_weights = std::max(info.most_rounded_q4_weights, weights);
+      }
     }
     info.widest_input = std::max(info.widest_input, source.columns);
   }

@@ -54,7 +54,8 @@ struct DeviceInfo {
 // All that a back end must know of a model and its batches to size its scratch memory.
 struct Workload {
   BatchLimits limits;
-  int widest_input = 0;  // The most columns of any matrix.
+  int widest_input = 0;                 // The most columns of any matrix.
+  int64_t most_rounded_q4_weights = 0;  // Of any q4 matrix that rounds its input.
   int vocabulary = 0;
   std::vector<AttentionGeometry> attention;
   std::vector<DeltaGeometry> delta;

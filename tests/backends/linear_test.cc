@@ -38,8 +38,13 @@ class Problem {
         bias_(random_values(shape.biased ? source_.rows() : 0, 5)),
         shifts_(random_values(shape.modulated && shape.normalized ? shape.columns : 0, 6)),
         gains_(random_values(shape.modulated && !source_.gated ? shape.outputs : 0, 7)) {
-    backend.reserve_scratch(
-        {.limits = {.prompt_rows = rows, .generated_rows = rows}, .widest_input = shape.columns});
+    // Enough for a ragged matrix's padding too, so that it is unpacked ahead of a long prompt.
+    const int64_t padded_weights = int64_t{source_.rows() + 32} * (shape.columns + 64);
+    backend.reserve_scratch({.limits = {.prompt_rows = rows, .generated_rows = rows},
+                             .widest_input = shape.columns,
+                             .most_rounded_q4_weights = matrix_->rounds_input(RowRole::prompt, rows)
+                                                            ? padded_weights
+                                                            : 0});
   }
 
   // The op's output for `count` rows from `first`.
@@ -524,6 +529,22 @@ TEST_P(LinearTest, ARoundedRowDoesNotDependOnItsBatch) {
       Problem(backend(), shape, {format.source(shape)}, row_counts.back())
           .expect_same_first_row(row_counts);
     }
+  }
+}
+
+TEST_P(LinearTest, UnpackingAheadOfALongPromptChangesNoBit) {
+  if (GetParam().device == "cpu") {
+    GTEST_SKIP() << "the CPU unpacks when it loads";
+  }
+  constexpr int kRows = 1700;
+  std::vector<LinearShape> shapes = {kLargeShapes[2], kLargeShapes[3]};
+  shapes.insert(shapes.end(), kRaggedShapes.begin(), kRaggedShapes.end());
+  for (const LinearShape& shape : shapes) {
+    Problem problem(backend(), shape, {kRoundedFormats.back().source(shape)}, kRows);
+    std::vector<float> halves = problem.run(RowRole::prompt, 0, kRows / 2);
+    std::ranges::copy(problem.run(RowRole::prompt, kRows / 2, kRows / 2),
+                      std::back_inserter(halves));
+    EXPECT_TRUE(problem.run(RowRole::prompt, 0, kRows) == halves) << shape.name;
   }
 }
 

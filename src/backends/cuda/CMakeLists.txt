@@ -29,6 +29,7 @@ sloop_library(cuda
     linear/eight_bit/product_hopper.cu
     linear/eight_bit/product_portable.cu
     linear/eight_bit/round_input.cu
+    linear/eight_bit/unpack.cu
     linear/eight_bit/weights.cu
     linear/large_batch_hopper.cu
     linear/linear.cu

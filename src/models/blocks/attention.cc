@@ -86,8 +86,9 @@ AttentionBlock::AttentionBlock(const Layer& layer, const AttentionConfig& config
             .bias = config.input_bias ? builder.bias(inputs) : nullptr};
   if (config.takes_context) {
     const std::vector<Module> later_inputs(inputs.begin() + 1, inputs.end());
-    keys_and_values_ = {.weight = builder.matrix(later_inputs, layer.hidden),
-                        .bias = config.input_bias ? builder.bias(later_inputs) : nullptr};
+    keys_and_values_ = {
+        .weight = builder.matrix(later_inputs, layer.hidden, MatrixUse::mixer_input),
+        .bias = config.input_bias ? builder.bias(later_inputs) : nullptr};
   }
   if (config.head_norms) {
     query_norm_ = layer.norm(config.module + ".q_norm", geometry_.head_size);

@@ -48,7 +48,7 @@ struct Layer {
   }
   // The matrix that takes the residual stream through the norm that was loaded last.
   [[nodiscard]] const Matrix* reader(const std::vector<Module>& modules,
-                                     MatrixUse use = MatrixUse::projection) const {
+                                     MatrixUse use = MatrixUse::mixer_input) const {
     return builder.matrix(modules, hidden, use, bare ? StreamUse::none : StreamUse::reads);
   }
   // The matrix whose result is added to the stream.

@@ -61,7 +61,7 @@ Decoder::Decoder(ModelBuilder& builder, const DecoderConfig& config)
   if (!builder.wants_head()) {
     return;
   }
-  head_.weight = tied ? embedding_ : builder.matrix({head}, config.hidden);
+  head_.weight = tied ? embedding_ : builder.matrix({head}, config.hidden, MatrixUse::head);
   selected_ = builder.activations(Activation::selected, config.hidden);
   logits_ = builder.activations(Activation::logits, config.vocabulary);
 }

@@ -23,6 +23,9 @@ struct RoundedInput {
   float* scales;  // For each row.
 };
 
+// May move q4 weights to scratch memory, as FP8. Call it before round_input().
+void unpack_if_worthwhile(const Context& context, Product& product);
+
 // Applies the op's norm too.
 RoundedInput round_input(const Context& context, const Linear& op);
 

@@ -327,6 +327,7 @@ void multiply_on_hopper(const Context& context, const Product& product, const Ro
     chooser.consider<Design<Q4AsFp8Weights, 1, 40>>();
   } else {
     chooser.consider<Design<Fp8Weights, 2, 176, /*SplitsColumns=*/true>>();
+    chooser.consider<Design<Fp8Weights, 2, 160>>();
     chooser.consider<Design<Fp8Weights, 2, 136, /*SplitsColumns=*/true>>();
     chooser.consider<Design<Fp8Weights, 2, 80>>();
     chooser.consider<Design<Fp8Weights, 1, 128, /*SplitsColumns=*/true>>();

@@ -300,13 +300,13 @@ RoundedInput round_input(const Context& context, const Linear& op) {
 }  // namespace eight_bit
 
 void multiply_rounded(const Context& context, const Linear& op) {
-  const eight_bit::RoundedInput input = eight_bit::round_input(context, op);
   Product product(op);
   product.weight.unit = 1;
   if (context.hopper && op.weight->input_rounding().precision == Precision::fp8) {
-    eight_bit::multiply_on_hopper(context, product, input);
+    eight_bit::unpack_if_worthwhile(context, product);
+    eight_bit::multiply_on_hopper(context, product, eight_bit::round_input(context, op));
   } else {
-    eight_bit::multiply_portably(context, product, input);
+    eight_bit::multiply_portably(context, product, eight_bit::round_input(context, op));
   }
 }
 
