@@ -33,6 +33,24 @@ __device__ __forceinline__ void send(int rank, float4* place, float4 value,
       : "memory");
 }
 
+__device__ __forceinline__ void arrive_in(int rank, const Barrier& barrier) {
+  asm volatile(
+      "mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(address_in(rank, barrier.address()))
+      : "memory");
+}
+
+// As copy_box(), to the same place in the first `Blocks` blocks. Each one's barrier counts it.
+template <int Blocks>
+__device__ __forceinline__ void copy_box_to_all(uint32_t destination, const void* tensor_map,
+                                                int3 corner, const Barrier& barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      ".multicast::cluster [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(destination),
+      "l"(tensor_map), "r"(corner.x), "r"(corner.y), "r"(corner.z), "r"(barrier.address()),
+      "h"(uint16_t{(1 << Blocks) - 1})
+      : "memory");
+}
+
 }  // namespace sloop::cuda::hopper
 
 #endif  // SLOOP_HOPPER_CODE

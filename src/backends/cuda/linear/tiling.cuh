@@ -18,10 +18,12 @@ struct Patch {
 template <int Rows>
 class Patches {
  public:
-  __host__ __device__ explicit Patches(const Product& product, int strips = kPatchStrips)
+  // Each aligned run of `together` patches has the same strips, even if some must be empty.
+  __host__ __device__ explicit Patches(const Product& product, int strips = kPatchStrips,
+                                       int together = 1)
       : strips_(strips),
         across_(divide_up(product.weight.strips, strips_)),
-        down_(divide_up(product.input.rows, Rows)) {}
+        down_(round_up(divide_up(product.input.rows, Rows), together)) {}
 
   __host__ __device__ int count() const { return across_ * down_; }
 

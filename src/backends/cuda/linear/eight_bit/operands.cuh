@@ -23,6 +23,9 @@ struct RoundedInput {
   float* scales;  // For each row.
 };
 
+// Unpacking ahead costs what it saves on about 1,300 rows.
+inline constexpr int kLeastUnpackingRows = 1536;
+
 // May move q4 weights to scratch memory, as FP8. Call it before round_input().
 void unpack_if_worthwhile(const Context& context, Product& product);
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "backends/cuda/cluster.cuh"
 #include "backends/cuda/launch.cuh"
 #include "backends/cuda/linear/eight_bit/operands.cuh"
 #include "backends/cuda/linear/eight_bit/wgmma_fp8.cuh"
@@ -20,14 +21,20 @@ constexpr int kStageBlocks = kStageColumns / kBlockColumns;
 
 using Fp8PartCounts = std::integer_sequence<int, 2, 3, 4, 5>;
 
+// How thread blocks work together. Two that share weights have the same strips, and each fetches
+// half of them for both.
+enum class Teamwork : uint8_t { none, splits_columns, shares_weights };
+
 // A patch is one strip for each multiplying warp, by some rows of the input.
-template <typename WeightsType, int Warpgroups, int Rows, bool SplitsColumns = false>
+template <typename WeightsType, int Warpgroups, int Rows, Teamwork Kind = Teamwork::none>
 struct Design {
   using Weights = WeightsType;
   using Tile = typename Weights::Tile;
   static constexpr int kRows = Rows;
-  static constexpr bool kSplitsColumns = SplitsColumns;
+  static constexpr bool kSplitsColumns = Kind == Teamwork::splits_columns;
+  static constexpr int kClusterBlocks = Kind == Teamwork::shares_weights ? 2 : 1;
   static constexpr int kStrips = Warpgroups * hopper::kWarpgroupSize / kWarpSize;
+  static constexpr int kFetchedStrips = kStrips / kClusterBlocks;
   static constexpr int kMultipliers = Warpgroups * hopper::kWarpgroupSize;
   // Only whole warpgroups can hand over registers, which two that multiply need.
   static constexpr bool kMovesRegisters = Warpgroups == 2;
@@ -41,6 +48,10 @@ struct Design {
   static constexpr int kStageBytes = sizeof(Stage::inputs) + sizeof(Stage::weights);
   static constexpr int kStages = std::min<int>(10, 224 * 1024 / sizeof(Stage));
   static constexpr size_t kSharedBytes = kStages * sizeof(Stage) + 1024;
+
+  __host__ __device__ static Patches<Rows> patches(const Product& product) {
+    return Patches<Rows>(product, kStrips, kClusterBlocks);
+  }
 };
 
 #if SLOOP_HOPPER_CODE
@@ -58,7 +69,7 @@ struct Pipeline {
 template <typename Shape>
 struct Work {
   __device__ Work(const Product& product, const Schedule& schedule)
-      : patches(product, Shape::kStrips) {
+      : patches(Shape::patches(product)) {
     const unsigned parts = Shape::kSplitsColumns ? schedule.column_parts : 1;
     const unsigned steps = divide_up(product.weight.blocks, kStageBlocks);
     first_patch = static_cast<int>(blockIdx.x / parts);
@@ -78,9 +89,13 @@ __device__ void produce(const Product& product, const ProductMaps& maps, const S
   const Work<Shape> work(product, schedule);
   const auto copy_weights = [&](int stage, Patch patch, int step) {
     pipeline.filled[stage].arrive_expecting(Shape::kStageBytes);
-    const uint32_t weights = shared_address(pipeline.stages[stage].weights);
-    const int3 corner = {0, step * kStageBlocks * kTilesPerBlock, patch.first_strip};
-    if (schedule.streams) {
+    const int first = static_cast<int>(blockIdx.x % Shape::kClusterBlocks) * Shape::kFetchedStrips;
+    const uint32_t weights = shared_address(pipeline.stages[stage].weights[first]);
+    const int3 corner = {0, step * kStageBlocks * kTilesPerBlock, patch.first_strip + first};
+    if constexpr (Shape::kClusterBlocks > 1) {
+      hopper::copy_box_to_all<Shape::kClusterBlocks>(weights, &maps.weights, corner,
+                                                     pipeline.filled[stage]);
+    } else if (schedule.streams) {
       hopper::stream_box(weights, &maps.weights, corner, pipeline.filled[stage]);
     } else {
       hopper::copy_box(weights, &maps.weights, corner, pipeline.filled[stage]);
@@ -112,6 +127,12 @@ __device__ void produce(const Product& product, const ProductMaps& maps, const S
                        {step * kStageColumns / 2, patch.first_row, 0},
                        pipeline.filled[cursor.stage]);
       cursor.advance(Shape::kStages);
+    }
+  }
+  // A block must not end while another has yet to arrive on its barriers.
+  if constexpr (Shape::kClusterBlocks > 1) {
+    for (int stage = 0; stage < Shape::kStages; ++stage, cursor.advance(Shape::kStages)) {
+      pipeline.emptied[cursor.stage].wait(cursor.parity ^ 1);
     }
   }
 }
@@ -149,7 +170,11 @@ __device__ void consume(const Product& product, const RoundedInput& input, const
   const Work<Shape> work(product, schedule);
   hopper::RingCursor cursor;
   const auto release = [&](int stage) {
-    if (lane_index() == 0) {
+    if constexpr (Shape::kClusterBlocks > 1) {
+      if (lane_index() < Shape::kClusterBlocks) {
+        hopper::arrive_in(lane_index(), pipeline.emptied[stage]);
+      }
+    } else if (lane_index() == 0) {
       pipeline.emptied[stage].arrive();
     }
   };
@@ -219,10 +244,13 @@ __global__ __launch_bounds__(Shape::kThreads,
   static_assert(sizeof(pipeline) == Shape::kSharedBytes);
   if (threadIdx.x < Shape::kStages) {
     pipeline.filled[threadIdx.x].initialize(1);
-    pipeline.emptied[threadIdx.x].initialize(Shape::kStrips);
+    pipeline.emptied[threadIdx.x].initialize(Shape::kStrips * Shape::kClusterBlocks);
     hopper::publish_barriers();
   }
   __syncthreads();
+  if constexpr (Shape::kClusterBlocks > 1) {
+    hopper::sync_cluster();
+  }
   release_next_kernel();
 
   const int warp = warp_index();
@@ -254,18 +282,21 @@ void launch_patches(const Context& context, const Product& product, const Rounde
                         .stride = input.stride / 2};
   const ProductMaps maps = {
       .inputs = map_activations(pairs, Shape::kRows),
-      .weights = map_tiles(matrix.data, Shape::Tile::kTileBytes,
-                           {.rows = matrix.strips, .tiles = kTilesPerBlock * matrix.blocks},
-                           {.rows = Shape::kStrips, .tiles = kStageBlocks * kTilesPerBlock})};
+      .weights =
+          map_tiles(matrix.data, Shape::Tile::kTileBytes,
+                    {.rows = matrix.strips, .tiles = kTilesPerBlock * matrix.blocks},
+                    {.rows = Shape::kFetchedStrips, .tiles = kStageBlocks * kTilesPerBlock})};
   Schedule schedule = {.strips = Shape::kStrips, .column_parts = parts};
   schedule.streams = product.input.rows <= 1024;
   schedule.part_sums = reinterpret_cast<uint2*>(context.take_scratch(tiled_scratch_bytes(context)));
   schedule.counters = context.counters;
-  const int blocks = Patches<Shape::kRows>(product, Shape::kStrips).count() * parts;
+  const int blocks = Shape::patches(product).count() * parts;
   launch(context, fp8_hopper_kernel<Shape>,
-         {.grid = std::min(blocks, context.multiprocessors),
+         {.grid = std::min(blocks,
+                           context.multiprocessors / Shape::kClusterBlocks * Shape::kClusterBlocks),
           .block = Shape::kThreads,
-          .shared_bytes = Shape::kSharedBytes},
+          .shared_bytes = Shape::kSharedBytes,
+          .cluster = Shape::kClusterBlocks},
          product, input, maps, schedule);
 }
 
@@ -277,7 +308,7 @@ class Chooser {
   template <typename Shape>
   void consider() {
     const int steps = divide_up(product_.weight.blocks, kStageBlocks);
-    const int patches = Patches<Shape::kRows>(product_, Shape::kStrips).count();
+    const int patches = Shape::patches(product_).count();
     const bool splits =
         Shape::kSplitsColumns && !context_.batch_invariant && product_.ending == Ending::add;
     const int most_parts = std::min<int>(
@@ -325,12 +356,14 @@ void multiply_on_hopper(const Context& context, const Product& product, const Ro
     chooser.consider<Design<Q4AsFp8Weights, 2, 128>>();
     chooser.consider<Design<Q4AsFp8Weights, 2, 80>>();
     chooser.consider<Design<Q4AsFp8Weights, 1, 40>>();
+  } else if (product.input.rows >= kLeastUnpackingRows && context.batch_invariant) {
+    chooser.consider<Design<Fp8Weights, 2, 176, Teamwork::shares_weights>>();
+    chooser.consider<Design<Fp8Weights, 2, 160, Teamwork::shares_weights>>();
   } else {
-    chooser.consider<Design<Fp8Weights, 2, 176, /*SplitsColumns=*/true>>();
-    chooser.consider<Design<Fp8Weights, 2, 160>>();
-    chooser.consider<Design<Fp8Weights, 2, 136, /*SplitsColumns=*/true>>();
+    chooser.consider<Design<Fp8Weights, 2, 176, Teamwork::splits_columns>>();
+    chooser.consider<Design<Fp8Weights, 2, 136, Teamwork::splits_columns>>();
     chooser.consider<Design<Fp8Weights, 2, 80>>();
-    chooser.consider<Design<Fp8Weights, 1, 128, /*SplitsColumns=*/true>>();
+    chooser.consider<Design<Fp8Weights, 1, 128, Teamwork::splits_columns>>();
     chooser.consider<Design<Fp8Weights, 1, 96>>();
     chooser.consider<Design<Fp8Weights, 1, 72>>();
     chooser.consider<Design<Fp8Weights, 1, 40>>();

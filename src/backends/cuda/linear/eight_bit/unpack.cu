@@ -9,8 +9,6 @@ namespace sloop::cuda {
 namespace eight_bit {
 namespace {
 
-// On an H100 both ways take the same time at about 1,300 rows.
-constexpr int kLeastRows = 1536;
 constexpr int kWarps = 8;
 constexpr int kTilesPerWarp = 4;
 
@@ -56,7 +54,7 @@ void unpack_if_worthwhile(const Context& context, Product& product) {
       128);
   const size_t tile_bytes = size_t{Fp8Tile::kBlockBytes} * matrix.strips * matrix.blocks;
   const size_t end = start + tile_bytes + sizeof(float) * kStripRows * matrix.strips;
-  if (product.format != WeightFormat::q4 || product.input.rows < kLeastRows ||
+  if (product.format != WeightFormat::q4 || product.input.rows < kLeastUnpackingRows ||
       end > context.scratch_bytes) {
     return;
   }
@@ -74,7 +72,7 @@ void unpack_if_worthwhile(const Context& context, Product& product) {
 
 size_t unpacking_scratch_bytes(const Context& context, const Workload& workload) {
   // A sixteenth more holds the tiles' headers, the factors and the usual padding.
-  return context.hopper && workload.limits.prompt_rows >= eight_bit::kLeastRows
+  return context.hopper && workload.limits.prompt_rows >= eight_bit::kLeastUnpackingRows
              ? workload.most_rounded_q4_weights / 16 * 17
              : 0;
 }
