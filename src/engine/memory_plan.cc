@@ -101,7 +101,7 @@ MemoryPlan measure(const Model& model, const EngineOptions& options, size_t avai
   plan.activation_bytes = model.activation_bytes(limits) + StepBuffer::bytes(limits) +
                           Sampler::bytes(model, options) + DraftRunner::bytes(options) +
                           page_table_bytes + sizeof(int32_t) * rings.table_entries();
-  plan.scratch_bytes = model.backend().scratch_bytes(model.workload(limits));
+  plan.scratch_bytes = model.backend().scratch_bytes(model.workload(limits, options.kv_format));
   if (const Tower* tower = model.tower()) {
     plan.tower_bytes = MediaRunner::bytes(model.backend(), tower->info(), limits);
   }

@@ -56,7 +56,7 @@ Runner::Runner(Model& model, const MemoryPlan& plan, const LoadProgress& progres
       step_(backend_, limits_),
       recordings_(backend_, options().graph_mode),
       drafts_(model, options(), caches_.view(), sampler_, recordings_) {
-  backend_.reserve_scratch(model.workload(limits_));
+  backend_.reserve_scratch(model.workload(limits_, options().kv_format));
 }
 
 void Runner::record_decode_steps() {

@@ -96,8 +96,11 @@ class Model {
   [[nodiscard]] std::string config_text() const;
   [[nodiscard]] std::string drafter_text() const;
   [[nodiscard]] std::vector<std::filesystem::path> weight_files() const;
-  [[nodiscard]] Workload workload(const BatchLimits& limits) const {
-    return info_.workload(limits);
+  [[nodiscard]] Workload workload(const BatchLimits& limits,
+                                  KvFormat kv_format = KvFormat::bf16) const {
+    Workload workload = info_.workload(limits);
+    workload.kv_format = kv_format;
+    return workload;
   }
   // The logits included, and what speculation needs.
   [[nodiscard]] size_t activation_bytes(const BatchLimits& limits) const;

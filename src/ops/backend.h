@@ -58,6 +58,7 @@ struct Workload {
   int64_t most_rounded_q4_weights = 0;  // Of any q4 matrix that rounds its input.
   int vocabulary = 0;
   std::vector<AttentionGeometry> attention;
+  KvFormat kv_format = KvFormat::bf16;
   std::vector<DeltaGeometry> delta;
   std::vector<MambaGeometry> mamba;
   std::vector<ExpertsGeometry> experts;

@@ -37,7 +37,8 @@ class Trial {
                                         .sequences = sequences,
                                         .outputs = sequences,
                                         .context_tokens = context},
-                             .attention = {geometry_}});
+                             .attention = {geometry_},
+                             .kv_format = format});
   }
 
   // Returns the back end's output.
@@ -465,6 +466,32 @@ TEST_P(AttentionTest, PromptIsTheSameWholeOrCutAndAloneOrAmongOthers) {
     append(actual, std::span(shared).subspan(13 * width, 192 * width));
     append(actual, cut.run(RowRole::prompt, {tokens(1, 256, 44)}));
     EXPECT_TRUE(actual == expected);
+  });
+}
+
+constexpr std::array kHeadsToExpand = {
+    AttentionShape{"heads of 256", {6, 2, 256, true}, 32, true},
+    AttentionShape{"heads of 80", {3, 3, 80}, 40},
+    AttentionShape{"head of 64", {2, 1, 64}, 32},
+};
+
+TEST_P(AttentionTest, ExpandingAheadOfALongPromptChangesNoBit) {
+  if (GetParam().device == "cpu") {
+    GTEST_SKIP() << "the CPU reads the cache in only one way";
+  }
+  constexpr int kCached = 192;
+  constexpr int kRows = 2100;
+  for_each_case(kHeadsToExpand, [&](const AttentionShape& shape, KvFormat format) {
+    const auto run_last = [&](const std::vector<Segment>& segments) {
+      Trial trial(backend(), shape, format, kCached + kRows);
+      trial.run(RowRole::prompt, {tokens(1, 0, kCached)});
+      std::vector<float> output = trial.run(RowRole::prompt, segments);
+      output.resize(size_t{kRows} * shape.geometry.output_width());
+      return output;
+    };
+    // Only a sequence that is alone is expanded.
+    EXPECT_TRUE(run_last({tokens(1, kCached, kRows)}) ==
+                run_last({tokens(1, kCached, kRows), tokens(0, 0, 5)}));
   });
 }
 

@@ -2,6 +2,7 @@ sloop_library(cuda
   SOURCES
     attention/attention.cc
     attention/decode.cu
+    attention/expand.cu
     attention/flash_hopper.cu
     attention/flash_portable.cu
     attention/prepare.cu

@@ -176,6 +176,9 @@ class CudaBackend final : public Backend {
       bytes = std::max(bytes, attention_scratch_bytes(geometry, workload.limits));
       if (!workload.indexers.empty()) {
         bytes = std::max(bytes, sparse_attention_scratch_bytes(geometry, workload.limits));
+      } else if (context_.hopper && !memory_limit()) {
+        bytes =
+            std::max(bytes, expanding_scratch_bytes(geometry, workload.limits, workload.kv_format));
       }
     }
     for (const DeltaGeometry& geometry : workload.delta) {

@@ -17,10 +17,18 @@
 namespace sloop {
 namespace {
 
-// Longer chunks are no faster on a CPU, and a prompt can be cancelled only between two.
-constexpr int kCpuPromptRows = 256;
 // About a megapixel. A tower's time grows with the square of the rows.
 constexpr int kModestImageRows = 1024;
+
+int usual_prompt_rows(const DeviceInfo& device, Precision precision) {
+  // Longer chunks are no faster on a CPU, and a prompt can be cancelled only between two.
+  if (device.is_cpu()) {
+    return 256;
+  }
+  // These kernels unpack each matrix once for every chunk.
+  const bool unpacks = precision == Precision::fp8 && device.kernel_set == "hopper";
+  return EngineOptions().prompt_rows * (unpacks ? 2 : 1);
+}
 
 // Fails for an unknown architecture or method of quantising, or a model too large for the device,
 // from the config alone.
@@ -158,7 +166,7 @@ OpenedModel::OpenedModel(const OpenOptions& options, TextUse text_use,
       find_source(*backend_, options, text_use, hub_settings, observer, chat_format_);
   EngineOptions& engine = options_.engine;
   if (engine.prompt_rows == 0) {
-    engine.prompt_rows = backend_->info().is_cpu() ? kCpuPromptRows : EngineOptions().prompt_rows;
+    engine.prompt_rows = usual_prompt_rows(backend_->info(), options.precision);
   }
   const ModelOptions model_options{
       .source = source,

@@ -21,6 +21,25 @@ size_t sparse_bytes(const AttentionGeometry& geometry, RowRole role, int rows) {
   return query_bytes(geometry, rows) + attend::sparse_scratch_bytes(geometry, role, rows);
 }
 
+// Expanded pages follow the queries.
+size_t expanded_start(const AttentionGeometry& geometry, int rows) {
+  return round_up(query_bytes(geometry, rows), 1024);
+}
+
+// Null where it would not pay, or there is no room.
+const std::byte* expand_if_worthwhile(const Context& context, const Attention& op) {
+  const BatchShape& shape = op.batch.shape;
+  const size_t start = expanded_start(op.geometry, shape.rows);
+  const size_t bytes =
+      attend::expanded_bytes(op.geometry, op.cache.format, shape.rows, op.batch.pages_per_sequence);
+  if (shape.segments > 1 || bytes == 0 || start + bytes > context.scratch_bytes) {
+    return nullptr;
+  }
+  std::byte* expanded = context.take_scratch(start + bytes) + start;
+  attend::launch_expand(context, op, expanded);
+  return expanded;
+}
+
 }  // namespace
 
 size_t kv_page_bytes(const AttentionGeometry& geometry, KvFormat format) {
@@ -31,6 +50,13 @@ size_t kv_page_bytes(const AttentionGeometry& geometry, KvFormat format) {
 size_t attention_scratch_bytes(const AttentionGeometry& geometry, const BatchLimits& limits) {
   return std::max(query_bytes(geometry, limits.prompt_rows),
                   verify_bytes(geometry, limits.generated_rows));
+}
+
+size_t expanding_scratch_bytes(const AttentionGeometry& geometry, const BatchLimits& limits,
+                               KvFormat format) {
+  return expanded_start(geometry, limits.prompt_rows) +
+         attend::expanded_bytes(geometry, format, limits.prompt_rows,
+                                divide_up(limits.context_tokens, kPageTokens));
 }
 
 size_t sparse_attention_scratch_bytes(const AttentionGeometry& geometry,
@@ -69,7 +95,7 @@ void attention(const Context& context, const Attention& op) {
   std::byte* queries = context.take_scratch(query_bytes(op.geometry, shape.rows));
   attend::launch_prepare(context, op, queries);
   if (on_hopper) {
-    attend::launch_hopper_flash(context, op, queries);
+    attend::launch_hopper_flash(context, op, queries, expand_if_worthwhile(context, op));
   } else {
     attend::launch_portable_flash(context, op, queries);
   }

@@ -84,8 +84,8 @@ struct Rings {
   Ring<kStages<Size>> values;
   hopper::Barrier codes_full[2];
 
-  __device__ void initialize(KvFormat format) {
-    const int producers = format == KvFormat::bf16 ? 1 : hopper::kWarpgroupSize;
+  __device__ void initialize(bool copies_pages) {
+    const int producers = copies_pages ? 1 : hopper::kWarpgroupSize;
     keys.initialize(producers);
     values.initialize(producers);
     for (hopper::Barrier& barrier : codes_full) {
@@ -105,13 +105,17 @@ __device__ __forceinline__ void fetch(void* destination, const std::byte* source
 // before.
 template <int Size>
 __device__ __forceinline__ void copy_pages(const Attention& op, const QueryRun& run,
-                                           SharedTiles<Size>& tiles, Rings<Size>& rings) {
+                                           const std::byte* expanded, SharedTiles<Size>& tiles,
+                                           Rings<Size>& rings) {
   constexpr int kTileBytes = tile_bytes(Size, KvFormat::bf16);
   const std::byte* keys = nullptr;
   for (unsigned step = 0; step <= run.pages; ++step) {
     const std::byte* earlier_keys = keys;
     if (step < run.pages) {
-      keys = find_keys<Size>(op, run.segment.sequence, run.first_page + step, run.kv_head);
+      const int page = run.first_page + step;
+      keys = expanded != nullptr
+                 ? expanded + int64_t{page * op.geometry.kv_heads + run.kv_head} * (2 * kTileBytes)
+                 : find_keys<Size>(op, run.segment.sequence, page, run.kv_head);
       fetch(&tiles.keys[step % kStages<Size>], keys, kTileBytes, rings.keys.wait_until_empty(step));
     }
     if (step > 0) {
@@ -300,7 +304,8 @@ __device__ __forceinline__ void consume(const Attention& op, const QueryRun& run
 // Channels from `Used` on are padding, and are not multiplied.
 template <int Size, int Used = Size>
 __global__ void __launch_bounds__(kThreads, 1)
-    hopper_flash_kernel(const __grid_constant__ Attention op, const Chunk* prepared_queries) {
+    hopper_flash_kernel(const __grid_constant__ Attention op, const Chunk* prepared_queries,
+                        const std::byte* expanded) {
 #if SLOOP_HOPPER_CODE
   extern __shared__ __align__(1024) std::byte shared_bytes[];
   __shared__ Rings<Size> rings;
@@ -309,8 +314,9 @@ __global__ void __launch_bounds__(kThreads, 1)
   if (run.first >= run.end) {
     return;
   }
+  const KvFormat format = expanded != nullptr ? KvFormat::bf16 : op.cache.format;
   if (threadIdx.x == 0) {
-    rings.initialize(op.cache.format);
+    rings.initialize(format == KvFormat::bf16);
   }
   __syncthreads();
   wait_for_earlier_kernels();
@@ -318,12 +324,12 @@ __global__ void __launch_bounds__(kThreads, 1)
 
   if (warp_index() < hopper::kWarpgroupSize / kWarpSize) {
     hopper::shrink_registers<kProducerRegisters>();
-    if (op.cache.format == KvFormat::int8) {
+    if (format == KvFormat::int8) {
       expand_pages<KvFormat::int8>(op, run, tiles, rings);
-    } else if (Used == Size && op.cache.format == KvFormat::int4) {
+    } else if (Used == Size && format == KvFormat::int4) {
       expand_pages<KvFormat::int4>(op, run, tiles, rings);
     } else if (threadIdx.x == 0) {
-      copy_pages(op, run, tiles, rings);
+      copy_pages(op, run, expanded, tiles, rings);
     }
   } else {
     hopper::grow_registers<kConsumerRegisters>();
@@ -334,7 +340,8 @@ __global__ void __launch_bounds__(kThreads, 1)
 
 }  // namespace
 
-void launch_hopper_flash(const Context& context, const Attention& op, const std::byte* queries) {
+void launch_hopper_flash(const Context& context, const Attention& op, const std::byte* queries,
+                         const std::byte* expanded) {
   const dim3 finest = flash_grid(op, kConsumerQueries);
   const int consumers =
       static_cast<int>(finest.x * finest.y) <= context.multiprocessors ? 1 : kConsumers;
@@ -349,7 +356,7 @@ void launch_hopper_flash(const Context& context, const Attention& op, const std:
            {.grid = flash_grid(op, consumers * kConsumerQueries),
             .block = dim3((1 + consumers) * kWarpgroupSize),
             .shared_bytes = sizeof(SharedTiles<kSize>)},
-           op, reinterpret_cast<const Chunk*>(queries));
+           op, reinterpret_cast<const Chunk*>(queries), expanded);
   });
 }
 

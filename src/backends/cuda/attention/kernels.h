@@ -74,7 +74,14 @@ void launch_prepare(const Context& context, const Attention& op, std::byte* quer
 
 // Attention for prompt rows, after launch_prepare().
 void launch_portable_flash(const Context& context, const Attention& op, const std::byte* queries);
-void launch_hopper_flash(const Context& context, const Attention& op, const std::byte* queries);
+// It reads the cache itself if `expanded` is null.
+void launch_hopper_flash(const Context& context, const Attention& op, const std::byte* queries,
+                         const std::byte* expanded);
+
+// Fills `expanded` with the pages of the batch's one sequence, in their order and in BF16, after
+// launch_prepare(). The size is 0 where that would not pay.
+void launch_expand(const Context& context, const Attention& op, std::byte* expanded);
+size_t expanded_bytes(const AttentionGeometry& geometry, KvFormat format, int rows, int pages);
 
 // The whole op, for prompt rows whose batch may change their bits. It declines all but a few rows
 // of one short sequence, in a plain layer.
