@@ -137,7 +137,7 @@ def test_statistics_under_the_base_models_names(refusal, policy_copy):
     ("flags", "words"),
     [
         ("--discrete-state on", "--discrete-state on does not apply to smolvla"),
-        ("--action-tokens 9", "writes its actions as tokens"),
+        ("--action-tokens 9", "it is for pi0-fast"),
         ("--random-weights", "name the shape smolvla"),
     ],
 )
