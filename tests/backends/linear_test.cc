@@ -38,13 +38,11 @@ class Problem {
         bias_(random_values(shape.biased ? source_.rows() : 0, 5)),
         shifts_(random_values(shape.modulated && shape.normalized ? shape.columns : 0, 6)),
         gains_(random_values(shape.modulated && !source_.gated ? shape.outputs : 0, 7)) {
-    // Enough for a ragged matrix's padding too, so that it is unpacked ahead of a long prompt.
-    const int64_t padded_weights = int64_t{source_.rows() + 32} * (shape.columns + 64);
-    backend.reserve_scratch({.limits = {.prompt_rows = rows, .generated_rows = rows},
-                             .widest_input = shape.columns,
-                             .most_rounded_q4_weights = matrix_->rounds_input(RowRole::prompt, rows)
-                                                            ? padded_weights
-                                                            : 0});
+    const int64_t weights = int64_t{source_.rows()} * shape.columns;
+    backend.reserve_scratch(
+        {.limits = {.prompt_rows = rows, .generated_rows = rows},
+         .widest_input = shape.columns,
+         .most_rounded_q4_weights = matrix_->rounds_input(RowRole::prompt, rows) ? weights : 0});
   }
 
   // The op's output for `count` rows from `first`.

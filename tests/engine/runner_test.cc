@@ -74,6 +74,32 @@ TEST_P(RunnerTest, ChunkSizeAndGraphModeChangeNoBits) {
   EXPECT_TRUE(run(64, GraphMode::full) == expected);
 }
 
+// On Hopper a long step unpacks the weights and expands the cache ahead, and a short one does not.
+TEST_P(RunnerTest, ALongStepInFp8OverARoundedCacheChangesNoBits) {
+  constexpr int kTokens = 1600;
+  const Tokens tokens = random_tokens(kTokens, 1);
+  const TemporaryFolder folder;
+  const std::string config = tiny_config("qwen3_5_moe", R"(
+      "hidden_size": 64, "max_position_embeddings": 2048, "num_experts": 5,
+      "num_experts_per_tok": 2, "moe_intermediate_size": 16,
+      "shared_expert_intermediate_size": 32)");
+  const auto last_logits = [&](int rows) {
+    Model model(backend(), {.source = folder.write("config.json", config),
+                            .random_weights = true,
+                            .format = WeightFormat::q4,
+                            .fp8_prefill = true});
+    Runner runner(model, plan_memory(model, {.prompt_rows = rows, .kv_format = KvFormat::int8}));
+    Sequence sequence(runner);
+    Logits logits;
+    while (sequence.length() < kTokens) {
+      const Feed feed = {&sequence, std::span(tokens).subspan(sequence.length(), rows), 1};
+      logits = runner.logits(RowRole::prompt, {&feed, 1});
+    }
+    return logits;
+  };
+  EXPECT_TRUE(last_logits(kTokens) == last_logits(kTokens / 5));
+}
+
 TEST_P(RunnerTest, DecodeAgreesWithPrefillInEveryFamily) {
   const Tokens tokens = random_tokens(80, 2);
   for (const char* family : {"llama", "qwen2", "qwen3", "qwen3_5"}) {

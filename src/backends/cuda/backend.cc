@@ -14,6 +14,7 @@
 #include "backends/cuda/encoder.h"
 #include "backends/cuda/experts/experts.h"
 #include "backends/cuda/lane.h"
+#include "backends/cuda/linear/eight_bit/eight_bit.h"
 #include "backends/cuda/linear/linear.h"
 #include "backends/cuda/linear/load.h"
 #include "backends/cuda/linear/variants.h"
@@ -170,44 +171,13 @@ class CudaBackend final : public Backend {
   }
 
   [[nodiscard]] size_t scratch_bytes(const Workload& workload) const override {
-    size_t bytes = linear_scratch_bytes(context_, workload);
-    bytes = std::max(bytes, sample_scratch_bytes(workload.vocabulary, workload.limits));
-    for (const AttentionGeometry& geometry : workload.attention) {
-      bytes = std::max(bytes, attention_scratch_bytes(geometry, workload.limits));
-      if (!workload.indexers.empty()) {
-        bytes = std::max(bytes, sparse_attention_scratch_bytes(geometry, workload.limits));
-      } else if (context_.hopper && !memory_limit()) {
-        bytes =
-            std::max(bytes, expanding_scratch_bytes(geometry, workload.limits, workload.kv_format));
-      }
-    }
-    for (const DeltaGeometry& geometry : workload.delta) {
-      bytes = std::max(bytes, delta_scratch_bytes(geometry, workload.limits));
-    }
-    for (const MambaGeometry& geometry : workload.mamba) {
-      bytes = std::max(bytes, mamba_scratch_bytes(geometry, workload.limits));
-    }
-    for (const IndexGeometry& geometry : workload.indexers) {
-      bytes = std::max(bytes, select_scratch_bytes(geometry, workload.limits));
-    }
-    if (workload.streams.count > 0) {
-      bytes = std::max(bytes, streams_scratch_bytes(context_, workload.streams, workload.limits));
-    }
-    for (const ExpertsGeometry& geometry : workload.experts) {
-      bytes = std::max(bytes, experts_scratch_bytes(geometry, workload.limits));
-    }
-    return bytes;
+    return shared_scratch_bytes(workload) + unpacked_bytes(context_, workload);
   }
 
   void reserve_scratch(const Workload& workload) override {
     context_.has_experts |= !workload.experts.empty();
-    const size_t bytes = scratch_bytes(workload);
-    if (bytes > context_.scratch_bytes) {
-      context_.scratch_bytes = 0;
-      context_.scratch.reset();
-      context_.scratch = allocate(bytes);
-      context_.scratch_bytes = bytes;
-    }
+    grow(context_.scratch, context_.scratch_bytes, shared_scratch_bytes(workload));
+    grow(context_.unpacked, context_.unpacked_bytes, unpacked_bytes(context_, workload));
   }
 
   void embed(const Embed& op) override { cuda::embed(context_, op); }
@@ -285,6 +255,45 @@ class CudaBackend final : public Backend {
   }
 
  private:
+  [[nodiscard]] size_t shared_scratch_bytes(const Workload& workload) const {
+    size_t bytes = linear_scratch_bytes(context_, workload);
+    bytes = std::max(bytes, sample_scratch_bytes(workload.vocabulary, workload.limits));
+    for (const AttentionGeometry& geometry : workload.attention) {
+      bytes = std::max(bytes, attention_scratch_bytes(geometry, workload.limits));
+      if (!workload.indexers.empty()) {
+        bytes = std::max(bytes, sparse_attention_scratch_bytes(geometry, workload.limits));
+      } else if (context_.hopper && !memory_limit()) {
+        bytes =
+            std::max(bytes, expanding_scratch_bytes(geometry, workload.limits, workload.kv_format));
+      }
+    }
+    for (const DeltaGeometry& geometry : workload.delta) {
+      bytes = std::max(bytes, delta_scratch_bytes(geometry, workload.limits));
+    }
+    for (const MambaGeometry& geometry : workload.mamba) {
+      bytes = std::max(bytes, mamba_scratch_bytes(geometry, workload.limits));
+    }
+    for (const IndexGeometry& geometry : workload.indexers) {
+      bytes = std::max(bytes, select_scratch_bytes(geometry, workload.limits));
+    }
+    if (workload.streams.count > 0) {
+      bytes = std::max(bytes, streams_scratch_bytes(context_, workload.streams, workload.limits));
+    }
+    for (const ExpertsGeometry& geometry : workload.experts) {
+      bytes = std::max(bytes, experts_scratch_bytes(geometry, workload.limits));
+    }
+    return bytes;
+  }
+
+  void grow(Buffer& buffer, size_t& bytes, size_t wanted_bytes) {
+    if (wanted_bytes > bytes) {
+      bytes = 0;
+      buffer.reset();
+      buffer = allocate(wanted_bytes);
+      bytes = wanted_bytes;
+    }
+  }
+
   void begin_graph() const {
     // Relaxed, because a kernel's first launch also loads and configures it.
     check(cudaStreamBeginCapture(context_.stream, cudaStreamCaptureModeRelaxed),

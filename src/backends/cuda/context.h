@@ -33,6 +33,9 @@ struct Context {
   // Shared by all ops: it holds anything when an op begins.
   Buffer scratch;
   size_t scratch_bytes = 0;
+  // For a matrix that is unpacked ahead of its product, whose input may lie in the scratch memory.
+  Buffer unpacked;
+  size_t unpacked_bytes = 0;
   // kCounterCount of them, for blocks to count their arrivals. Every op leaves them at zero.
   uint32_t* counters = nullptr;
 

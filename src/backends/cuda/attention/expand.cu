@@ -14,7 +14,8 @@ template <int Size, KvFormat Format>
 __global__ void expand_kernel(const __grid_constant__ Attention op, SharedTile<Size>* tiles) {
   const Segment segment = op.batch.segments[0];
   const int heads = op.geometry.kv_heads;
-  const int pages = divide_up(segment.cached_tokens + segment.row_count, kPageTokens);
+  const int pages =
+      visible_keys(op.geometry, segment, segment.cached_tokens + segment.row_count - 1).end_page();
   begin_kernel();
   for (int index = static_cast<int>(blockIdx.x); index < 2 * heads * pages; index += gridDim.x) {
     const std::byte* keys =

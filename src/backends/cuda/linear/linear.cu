@@ -94,10 +94,10 @@ void normalize_rows(const Context& context, const Tensor& input, const Norm& nor
 size_t linear_scratch_bytes(const Context& context, const Workload& workload) {
   const BatchLimits& limits = workload.limits;
   const int generated_rows = std::max(limits.generated_rows, limits.outputs);
-  return std::max(NormScratch::bytes(limits.prompt_rows, workload.widest_input) +
-                      tiled_scratch_bytes(context) + unpacking_scratch_bytes(context, workload),
-                  NormScratch::bytes(generated_rows, workload.widest_input) +
-                      product_scratch_bytes(context, generated_rows));
+  return std::max(
+      NormScratch::bytes(limits.prompt_rows, workload.widest_input) + tiled_scratch_bytes(context),
+      NormScratch::bytes(generated_rows, workload.widest_input) +
+          product_scratch_bytes(context, generated_rows));
 }
 
 void linear(const Context& context, const Linear& op) {

@@ -96,6 +96,36 @@ class WeightStream {
   int slot_offset_ = 0;
 };
 
+// Memory idles while the input comes, since the rings are full. So each thread then has L2 fetch a
+// line of the weights that follow. Only a tall matrix is decoded fast enough to catch up with that.
+template <typename Config>
+class NextLine {
+ public:
+  __device__ NextLine(const PackedMatrix& matrix, const Share& share)
+      : address_(matrix.block<Tile>(share.first_strip, 0) + kStart + threadIdx.x * kLineBytes),
+        exists_(kStart + kSliceThreads * kLineBytes <=
+                share.strips * matrix.blocks * Tile::kBlockBytes) {
+    if constexpr (kPays) {
+      asm volatile("" : "+l"(address_), "+r"(exists_));  // Worked out before the wait.
+    }
+  }
+
+  __device__ void fetch() const {
+    if (kPays && exists_ != 0) {
+      prefetch_to_l2(address_);
+    }
+  }
+
+ private:
+  using Tile = typename Config::Tile;
+  static constexpr bool kPays = Config::kHeldStrips > 2 && Tile::kFormat == WeightFormat::q4;
+  static constexpr int kLineBytes = 128;
+  static constexpr int kStart = (Config::kStages + 1) * kSlices * Tile::kBlockBytes;
+
+  const std::byte* address_;
+  int exists_;
+};
+
 // The bound holds a thread to 80 registers, which leaves room for the kernels that run between two
 // products to start early.
 template <typename Config>
@@ -118,8 +148,10 @@ __global__ __launch_bounds__(kSliceThreads,
     release_next_kernel();
   }
   WeightStream<Config> stream(matrix, share, slice, slice_blocks, shared.rings[slice][0]);
+  const NextLine<Config> next_line(matrix, share);
   Inputs inputs(product, slice, slice_blocks,
                 shared_bytes + sizeof(shared) + slice * Config::slice_input_bytes(matrix));
+  next_line.fetch();
   if (!releases_early) {
     release_next_kernel();
   }

@@ -17,7 +17,7 @@ void find_strip_exponents(const Context& context, const Matrix& matrix);
 
 // For an op whose matrix rounds its input. It needs no more scratch memory than a norm does.
 void multiply_rounded(const Context& context, const Linear& op);
-// With so much more, it is faster on long prompts.
-size_t unpacking_scratch_bytes(const Context& context, const Workload& workload);
+// With so much in Context::unpacked, it is faster on long prompts.
+size_t unpacked_bytes(const Context& context, const Workload& workload);
 
 }  // namespace sloop::cuda

@@ -26,7 +26,7 @@ struct RoundedInput {
 // Unpacking ahead costs what it saves on about 1,300 rows.
 inline constexpr int kLeastUnpackingRows = 1536;
 
-// May move q4 weights to scratch memory, as FP8. Call it before round_input().
+// May move q4 weights to Context::unpacked, as FP8. Call it before round_input().
 void unpack_if_worthwhile(const Context& context, Product& product);
 
 // Applies the op's norm too.

@@ -49,16 +49,13 @@ __global__ void unpack_kernel(const PackedMatrix matrix, std::byte* unpacked, fl
 
 void unpack_if_worthwhile(const Context& context, Product& product) {
   PackedMatrix& matrix = product.weight;
-  const size_t start = round_up(
-      tiled_scratch_bytes(context) + NormScratch::bytes(product.input.rows, product.input.columns),
-      128);
   const size_t tile_bytes = size_t{Fp8Tile::kBlockBytes} * matrix.strips * matrix.blocks;
-  const size_t end = start + tile_bytes + sizeof(float) * kStripRows * matrix.strips;
+  const size_t bytes = tile_bytes + sizeof(float) * kStripRows * matrix.strips;
   if (product.format != WeightFormat::q4 || product.input.rows < kLeastUnpackingRows ||
-      end > context.scratch_bytes) {
+      bytes > context.unpacked_bytes) {
     return;
   }
-  std::byte* unpacked = context.take_scratch(end) + start;
+  std::byte* unpacked = context.unpacked.get();
   auto* factors = reinterpret_cast<float4*>(unpacked + tile_bytes);
   const int runs = divide_up(kTilesPerBlock * matrix.blocks, kWarps * kTilesPerWarp);
   launch(context, unpack_kernel, {.grid = dim3(runs, matrix.strips), .block = kWarps * kWarpSize},
@@ -70,11 +67,13 @@ void unpack_if_worthwhile(const Context& context, Product& product) {
 
 }  // namespace eight_bit
 
-size_t unpacking_scratch_bytes(const Context& context, const Workload& workload) {
-  // A sixteenth more holds the tiles' headers, the factors and the usual padding.
-  return context.hopper && workload.limits.prompt_rows >= eight_bit::kLeastUnpackingRows
-             ? workload.most_rounded_q4_weights / 16 * 17
-             : 0;
+size_t unpacked_bytes(const Context& context, const Workload& workload) {
+  if (!context.hopper || workload.most_rounded_q4_weights == 0 ||
+      workload.limits.prompt_rows < eight_bit::kLeastUnpackingRows) {
+    return 0;
+  }
+  // The rest holds the tiles' headers, the factors and the padding.
+  return workload.most_rounded_q4_weights / 16 * 17 + (1 << 20);
 }
 
 }  // namespace sloop::cuda
