@@ -28,7 +28,7 @@ __global__ void expand_kernel(const __grid_constant__ Attention op, SharedTile<S
 }  // namespace
 
 size_t expanded_bytes(const AttentionGeometry& geometry, KvFormat format, int rows, int pages) {
-  // Expanding costs what it saves on about 1,000.
+  // By estimate, expanding costs what it saves on 1,000.
   constexpr int kLeastQueries = 2048;
   const bool pays = format != KvFormat::bf16 && geometry.window == 0 &&
                     geometry.head_size <= kWarpHeadSize &&
